@@ -1,0 +1,1 @@
+"""Acquisition on arrays: scores, their aggregation over views, set distances and selection."""

@@ -1,0 +1,47 @@
+"""Section 2.3: one score for a sample from the scores of its views. View 0 is the original."""
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float
+
+from campal_jax.types import Array
+
+ViewScores: TypeAlias = Float[Array, "... V"]
+Features: TypeAlias = Float[Array, "... V D"]
+Aggregate: TypeAlias = Float[jax.Array, "..."]
+
+
+def minimum(scores: ViewScores, features: Features | None = None) -> Aggregate:
+    """MIN: a sample is as informative as its least informative view."""
+    return jnp.min(scores, axis=-1)
+
+
+def maximum(scores: ViewScores, features: Features | None = None) -> Aggregate:
+    """MAX: as if each view were a candidate of its own."""
+    return jnp.max(scores, axis=-1)
+
+
+def total(scores: ViewScores, features: Features | None = None) -> Aggregate:
+    """SUM: the scores of all views, added."""
+    return jnp.sum(scores, axis=-1)
+
+
+def density(scores: ViewScores, features: Features) -> Aggregate:
+    """DENSITY: the mean of exp(-d / 2) * score, d being a view's distance from the original.
+
+    Features are scaled to unit norm first, so that no backbone's scale makes the weights vanish.
+    """
+    unit = features / jnp.maximum(jnp.linalg.norm(features, axis=-1, keepdims=True), 1e-12)
+    distances = jnp.linalg.norm(unit - unit[..., :1, :], axis=-1)
+    return jnp.mean(jnp.exp(-distances / 2) * scores, axis=-1)
+
+
+AGGREGATIONS: dict[str, Callable[[ViewScores, Features], Aggregate]] = {
+    "min": minimum,
+    "max": maximum,
+    "sum": total,
+    "density": density,
+}

@@ -1,0 +1,73 @@
+"""BADGE (Ash et al., 2020): k-means++ seeding on gradient embeddings, over sets of views."""
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from campal_jax import keys, parallel
+from campal_jax.acquire.distances import Embeddings, require_finite
+from campal_jax.acquire.nearest import Bounds, References, distances_to
+from campal_jax.arrays import as_count, as_sets
+from campal_jax.errors import UserError
+from campal_jax.types import Array, Indices, Key
+
+_norms_kernel = parallel.spread(lambda _, sets: sets.squared_norms()[:, 0])
+
+
+def badge(
+    key: Key,
+    features: Float[Array, "N V D"],
+    probabilities: Float[Array, "N V K"],
+    k: int,
+    *,
+    kind: str,
+) -> Indices:
+    """Picks `k` candidates, each in proportion to its set distance to the nearest earlier pick.
+
+    The first pick is the one whose original, view 0, has the largest gradient.
+
+    >>> p = [[[1.0, 0.0]], [[0.6, 0.4]]]
+    >>> badge(jax.random.key(0), np.ones((2, 1, 3)), p, 2, kind="chamfer")
+    array([1, 0])
+    """
+    features, probabilities = as_sets(features, "features"), as_sets(probabilities, "probabilities")
+    if features.shape[:2] != probabilities.shape[:2]:
+        raise UserError(
+            f"features {list(features.shape)} and probabilities {list(probabilities.shape)} "
+            "must have the same samples and views."
+        )
+    pool = Embeddings(features, probabilities)
+    picks = References(pool, pool, kind)
+    k = min(as_count(k, "k"), len(features))
+    if not k:
+        return np.empty(0, int)
+
+    originals = jax.tree.map(lambda x: parallel.viewable(x)[:, :1], pool)
+    norms = parallel.map_tiles(
+        lambda tile: _norms_kernel(None, originals.take(tile)),
+        np.arange(len(features)),
+        originals.tile_rows(2048),
+    )
+    picks.indices.append(int(require_finite(norms, "features or probabilities").argmax()))
+    weights = distances_to(pool, picks.indices[0], kind)
+    require_finite(weights, "features or probabilities")
+    rng = keys.generator(key)
+    while len(picks.indices) < k:
+        # Masked, because in float32 a pick's distance to itself need not be 0.
+        weights[picks.indices[-1]] = 0
+        picks.indices.append(_draw(rng, weights, picks))
+    return np.array(picks.indices)
+
+
+def _draw(rng: np.random.Generator, weights: Bounds, picks: References) -> int:
+    """One draw in proportion to the exact weights, by rejection from their stale upper bounds."""
+    count = picks.tile_rows
+    while (cumulative := np.cumsum(weights, dtype=np.float64))[-1] > 0:
+        proposals = np.searchsorted(cumulative, rng.random(count) * cumulative[-1], side="right")
+        # Set before tightening: acceptance is the exact weight over the weight at draw time.
+        thresholds = rng.random(count) * weights[proposals]
+        picks.tighten(weights, proposals, thresholds)
+        if (accepted := weights[proposals] > thresholds).any():
+            return int(proposals[accepted.argmax()])
+        count = min(2 * count, max(len(weights), picks.tile_rows))
+    return int(rng.choice(np.delete(np.arange(len(weights)), picks.indices)))

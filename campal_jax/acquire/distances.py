@@ -1,0 +1,129 @@
+"""Section 2.3: distances between two samples' sets of views, squared Euclidean underneath."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+
+from campal_jax import parallel
+from campal_jax.arrays import as_sets
+from campal_jax.errors import UserError, unknown
+from campal_jax.types import Array, Indices
+
+Nearest = Float[jax.Array, "N V M"]
+Distances = Float[Array, "N M"]
+
+# Each takes every view's distance to the other set's nearest view, from either side.
+KINDS: dict[str, Callable[[Nearest, Nearest], Distances]] = {
+    "standard": lambda ours, theirs: ours.min(1),
+    "chamfer": lambda ours, theirs: ours.sum(1) + theirs.sum(1),
+    "hausdorff": lambda ours, theirs: jnp.maximum(ours.max(1), theirs.max(1)),
+}
+
+
+class Embeddings(NamedTuple):
+    """A vector for each view: the features, or with `probabilities` BADGE's gradient.
+
+    That gradient is (onehot(argmax p) - p) outer features, and is never formed: the inner product
+    of two of them is that of their residuals times that of their features.
+    """
+
+    features: Float[Array, "N V D"]
+    probabilities: Float[Array, "N V K"] | None = None
+
+    def take(self, rows: Indices) -> "Embeddings":
+        """The samples at `rows`."""
+        return jax.tree.map(lambda x: parallel.take(x, rows), self)
+
+    def factors(self) -> list[jax.Array]:
+        """The arrays whose outer product is the embedding."""
+        features = jnp.asarray(self.features, jnp.float32)
+        if self.probabilities is None:
+            return [features]
+        p = jnp.asarray(self.probabilities, jnp.float32)
+        return [features, jax.nn.one_hot(p.argmax(-1), p.shape[-1]) - p]
+
+    def squared_norms(self) -> Float[jax.Array, "N V"]:
+        """Each embedding's inner product with itself."""
+        return functools.reduce(jnp.multiply, (jnp.square(x).sum(-1) for x in self.factors()))
+
+    def tile_rows(self, views: int) -> int:
+        """How many samples hold about `views` views; sixteen times as many on an accelerator."""
+        views *= 1 if parallel.on_cpu() else 16
+        return parallel.round_up(max(views // self.features.shape[1], 1))
+
+
+def pairwise(a: Embeddings, b: Embeddings, kind: str) -> Distances:
+    """The set distance of every pair of two tiles. Pure, and holds N x V x W x M numbers."""
+    chex.assert_rank([a.features, b.features], 3)
+    chex.assert_equal_shape_suffix([a.features, b.features], 1)
+    if a.probabilities is None:
+        # |x|^2 + |y|^2 - 2xy cancels badly far from the origin, so move that to a data point.
+        origin = b.factors()[0][0, 0]
+        a, b = Embeddings(a.factors()[0] - origin), Embeddings(b.factors()[0] - origin)
+    # With b's samples on the last axis, both minima run over whole vectors.
+    b = jax.tree.map(lambda x: x.swapaxes(0, 1), b)
+    inner = (
+        jnp.einsum("nvd,wmd->nvwm", x, y, precision="highest")
+        for x, y in zip(a.factors(), b.factors(), strict=True)
+    )
+    norms = a.squared_norms()[..., None, None] + b.squared_norms()
+    squared = jnp.maximum(norms - 2 * functools.reduce(jnp.multiply, inner), 0)
+    return KINDS[kind](squared.min(2), squared.min(1))
+
+
+@functools.cache
+def pairwise_kernel(kind: str) -> Callable[[Embeddings, Embeddings], Distances]:
+    """`pairwise` on all devices, called as `kernel(b, a)`: each device takes some rows of `a`."""
+    if kind not in KINDS:
+        raise unknown("kind", kind, KINDS)
+    return parallel.spread(lambda b, a: pairwise(a, b, kind))
+
+
+def checked_pair(a: Array, b: Array, names: tuple[str, str]) -> tuple[Embeddings, Embeddings]:
+    """Two users' arrays of sets, checked to lie in one space."""
+    a, b = as_sets(a, names[0]), as_sets(b, names[1])
+    if a.shape[-1] != b.shape[-1]:
+        raise UserError(
+            f"{names[0]} has {a.shape[-1]} features, but {names[1]} has {b.shape[-1]}. "
+            "Embed both with the same model."
+        )
+    return Embeddings(a), Embeddings(b)
+
+
+def require_finite(values: np.ndarray, name: str) -> np.ndarray:
+    """Returns `values`, which were computed from the array `name`, if they are all finite."""
+    if not np.isfinite(values).all():
+        raise UserError(f"There are NaN, infinite or overflowing values in {name}.")
+    return values
+
+
+def set_distances(
+    a: Float[Array, "N V D"], b: Float[Array, "M W D"], *, kind: str
+) -> Float[np.ndarray, "N M"]:
+    """The "standard", "chamfer" or "hausdorff" distance from each set of `a` to each of `b`.
+
+    Works through tiles, so it needs little memory beyond its result.
+
+    >>> set_distances([[[0.0], [1.0]]], [[[3.0]]], kind="chamfer")  # (9 + 4) + 4
+    array([[17.]], dtype=float32)
+    """
+    kernel = pairwise_kernel(kind)
+    left, right = checked_pair(a, b, ("a", "b"))
+    rows, columns = np.arange(len(left.features)), np.arange(len(right.features))
+    result = np.empty((len(rows), len(columns)), np.float32)
+    if not result.size:
+        return result
+    width = min(right.tile_rows(1024), 1 << (len(columns) - 1).bit_length())
+    for tile, count in parallel.tiles(columns, width):
+        against = functools.partial(kernel, parallel.replicate(right.take(tile)))
+        found = parallel.map_tiles(
+            lambda some, against=against: against(left.take(some)), rows, left.tile_rows(1024)
+        )
+        result[:, tile[:count]] = found[:, :count]
+    return require_finite(result, "a or b")

@@ -1,0 +1,67 @@
+"""Each candidate's set distance to its nearest reference, worked out only as far as needed.
+
+A minimum over some references bounds the minimum over all from above. Core-set and BADGE both
+keep such a bound for every candidate, and tighten it only where it could change the next pick.
+"""
+
+import numpy as np
+from jaxtyping import Bool, Float
+
+from campal_jax import parallel
+from campal_jax.acquire.distances import Embeddings, pairwise_kernel
+from campal_jax.types import Indices
+
+Bounds = Float[np.ndarray, " N"]
+
+
+class References:
+    """A growing list of samples of `source`, and how many of them each candidate has met."""
+
+    def __init__(self, candidates: Embeddings, source: Embeddings, kind: str) -> None:
+        self.indices: list[int] = []
+        self.tile_rows = candidates.tile_rows(256)
+        self._candidates = candidates
+        self._source = source
+        self._kernel = pairwise_kernel(kind)
+        self._block_size = source.tile_rows(1024)
+        self._met = np.zeros(len(candidates.features), np.int32)
+        self._blocks: dict[int, tuple[int, Embeddings]] = {}
+
+    def stale(self, rows: Indices | int | slice = slice(None)) -> Bool[np.ndarray, "..."]:
+        """Whether each of `rows` has yet to meet some reference."""
+        return self._met[rows] < len(self.indices)
+
+    def tighten(self, bounds: Bounds, rows: Indices, floors: Bounds | float) -> None:
+        """Lowers `bounds[rows]` until each has met every reference or fallen below its floor."""
+        for start in range(0, len(self.indices), self._block_size):
+            end = min(start + self._block_size, len(self.indices))
+            due = (self._met[rows] >= start) & (self._met[rows] < end)
+            alive = bounds[rows] >= floors
+            needed = np.count_nonzero(due & alive)
+            if not needed:
+                continue
+            # A tile costs the same full or empty, so rows that have dropped out fill the last.
+            chosen = np.concatenate([rows[due & alive], rows[due & ~alive]])
+            chosen = chosen[: needed + -needed % self.tile_rows]
+            bounds[chosen] = np.minimum(bounds[chosen], self._nearest(chosen, start, end))
+            self._met[chosen] = end
+
+    def _nearest(self, rows: Indices, start: int, end: int) -> Bounds:
+        if self._blocks.get(start, (0,))[0] != end:
+            # Repeating references fills the block without changing any minimum.
+            members = np.resize(self.indices[start:end], self._block_size)
+            self._blocks[start] = end, parallel.replicate(self._source.take(members))
+        block = self._blocks[start][1]
+        return parallel.map_tiles(
+            lambda tile: self._kernel(block, self._candidates.take(tile)), rows, self.tile_rows
+        ).min(1)
+
+
+def distances_to(candidates: Embeddings, row: int, kind: str) -> Bounds:
+    """Every candidate's set distance to the candidate at `row`."""
+    kernel, reference = pairwise_kernel(kind), parallel.replicate(candidates.take(np.array([row])))
+    return parallel.map_tiles(
+        lambda tile: kernel(reference, candidates.take(tile)),
+        np.arange(len(candidates.features)),
+        candidates.tile_rows(2048),
+    )[:, 0]

@@ -1,0 +1,16 @@
+"""The standard crop and flip, which training applies after the operators."""
+
+import dm_pix as pix
+import jax
+
+from campal_jax.types import Image, Key
+
+
+def jitter(key: Key, image: Image, *, shift: int, flip: bool) -> Image:
+    """Moves the image by up to `shift` pixels each way over black, and mirrors it half the time."""
+    crop_key, flip_key = jax.random.split(key)
+    if shift:
+        height, width, _ = image.shape
+        padded = pix.pad_to_size(image, height + 2 * shift, width + 2 * shift)
+        image = pix.random_crop(crop_key, padded, image.shape)
+    return pix.random_flip_left_right(flip_key, image) if flip else image

@@ -1,0 +1,200 @@
+"""The operators of Table 5, as deterministic functions of one uint8 `[H, W, C]` image.
+
+They follow Pillow, whose results the tests compare them with. C is 1 or 3.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import dm_pix as pix
+import jax
+import jax.numpy as jnp
+from chex import Numeric
+from jaxtyping import Float
+
+from campal_jax.types import Image
+
+Unit = Float[jax.Array, "H W C"]
+
+
+def _to_unit(image: Image) -> Unit:
+    return image.astype(jnp.float32) * (1 / 255)
+
+
+def _to_bytes(unit: Unit) -> Image:
+    # Pillow truncates. The small offset keeps a whole level from falling to the one below.
+    return jnp.clip(unit * 255 + 1e-3, 0, 255).astype(jnp.uint8)
+
+
+def _grey(unit: Unit) -> Unit:
+    if unit.shape[-1] == 1:
+        return unit
+    with jax.default_matmul_precision("highest"):
+        return jnp.round(pix.rgb_to_grayscale(unit) * 255) * (1 / 255)
+
+
+def _enhance(unit: Unit, dull: Unit, factor: Numeric) -> Image:
+    return _to_bytes(dull + factor * (unit - dull))
+
+
+def _per_channel(reduce: Callable[..., jax.Array], image: jax.Array) -> jax.Array:
+    return reduce(reduce(image, axis=0), axis=0)
+
+
+@jax.jit
+def identity(image: Image) -> Image:
+    """Returns the image as it is."""
+    return image
+
+
+@jax.jit
+def auto_contrast(image: Image) -> Image:
+    """Stretches each channel to span 0 to 255."""
+    levels = image.astype(jnp.float32)
+    low, high = _per_channel(jnp.min, levels), _per_channel(jnp.max, levels)
+    flat = high == low
+    return _to_bytes((levels - jnp.where(flat, 0, low)) * (1 / jnp.where(flat, 255, high - low)))
+
+
+@jax.jit
+def brightness(image: Image, factor: Numeric) -> Image:
+    """Multiplies every value by `factor`."""
+    unit = _to_unit(image)
+    return _to_bytes(pix.adjust_brightness(unit, (factor - 1) * unit))
+
+
+@jax.jit
+def color(image: Image, factor: Numeric) -> Image:
+    """Scales each pixel's distance from its own grey by `factor`."""
+    unit = _to_unit(image)
+    return _enhance(unit, _grey(unit), factor)
+
+
+@jax.jit
+def contrast(image: Image, factor: Numeric) -> Image:
+    """Scales each pixel's distance from the image's mean grey by `factor`."""
+    unit = _to_unit(image)
+    means = unit.mean((0, 1), keepdims=True)
+    # dm-pix stretches about each channel's own mean; the shift moves that centre to the grey one.
+    shift = (factor - 1) * (means - _grey(means))
+    return _to_bytes(pix.adjust_brightness(pix.adjust_contrast(unit, factor), shift))
+
+
+@jax.jit
+def cutout(image: Image, ratio: Numeric, centre: Float[jax.Array, "2"], fill: int = 0) -> Image:
+    """Fills a box with `ratio` of each side, around `centre` (row, column; each 0 to 1)."""
+
+    def covered(axis: int) -> jax.Array:
+        size = image.shape[axis]
+        length = jnp.maximum(jnp.round(ratio * size), 1)
+        start = jnp.floor(centre[axis] * size) - length // 2
+        return (jnp.arange(size) >= start) & (jnp.arange(size) < start + length)
+
+    return jnp.where(covered(0)[:, None, None] & covered(1)[:, None], jnp.uint8(fill), image)
+
+
+@jax.jit
+def equalize(image: Image) -> Image:
+    """Flattens each channel's histogram."""
+    channels = image.shape[-1]
+    bins = image.astype(jnp.int32) + 256 * jnp.arange(channels)
+    counts = jnp.zeros(256 * channels, jnp.int32).at[bins].add(1, mode="promise_in_bounds")
+    counts = counts.reshape(channels, 256)
+    darker = jnp.cumsum(counts, axis=1) - counts
+    # The brightest level present is left out of the step, so that it lands on 255.
+    step = jnp.max(jnp.where(counts > 0, darker, 0), axis=1, keepdims=True) // 255
+    table = jnp.where(step > 0, (darker + step // 2) // jnp.maximum(step, 1), jnp.arange(256))
+    return jnp.minimum(table, 255).astype(jnp.uint8).ravel().at[bins].get(mode="promise_in_bounds")
+
+
+@jax.jit
+def invert(image: Image) -> Image:
+    """Turns every value x into 255 - x."""
+    return solarize(image, 0)
+
+
+@jax.jit
+def posterize(image: Image, bits: Numeric) -> Image:
+    """Keeps the highest `int(bits)` bits of every value."""
+    dropped = 8 - jnp.asarray(bits).astype(jnp.uint8)
+    return image >> dropped << dropped
+
+
+@jax.jit
+def sharpness(image: Image, factor: Numeric) -> Image:
+    """Scales each pixel's distance from its smoothed value by `factor`. The border stays."""
+    height, width, channels = image.shape
+    if min(height, width) < 3:
+        return image
+    levels = jnp.pad(image, ((1, 1), (1, 1), (0, 0))).astype(jnp.float32)
+    box = sum(levels[y : y + height, x : x + width] for y in range(3) for x in range(3))
+    smooth = jnp.round((box + 4 * image.astype(jnp.float32)) * (1 / 13)) * (1 / 255)
+    inner = jnp.pad(jnp.ones((height - 2, width - 2, 1), bool), ((1, 1), (1, 1), (0, 0)))
+    return jnp.where(inner, _enhance(_to_unit(image), smooth, factor), image)
+
+
+@jax.jit
+def solarize(image: Image, threshold: Numeric) -> Image:
+    """Inverts the values at or above `threshold` (0 to 256)."""
+    # Half a level lower, so that rounding cannot move a value across the threshold.
+    return _to_bytes(pix.solarize(_to_unit(image), (jnp.ceil(threshold) - 0.5) / 255))
+
+
+@jax.jit
+def solarize_add(image: Image, addition: Numeric) -> Image:
+    """Adds `addition` levels, clips, and inverts the values at or above 128."""
+    return solarize(_to_bytes(pix.adjust_brightness(_to_unit(image), addition / 255)), 128)
+
+
+def _warp(transform: Callable[..., jax.Array], image: Image, *args: Any, **kwargs: Any) -> Image:
+    """Applies a dm-pix geometric `transform` with nearest sampling and a black fill."""
+    # dm-pix works out coordinates for every channel, so the channels travel packed in one.
+    channels = range(image.shape[-1])
+    packed = sum(image[..., c : c + 1].astype(jnp.int32) << 8 * c for c in channels)
+    with jax.default_matmul_precision("highest"):
+        packed = transform(packed, *args, order=0, mode="constant", cval=0, **kwargs)
+    return (packed >> 8 * jnp.array(channels)).astype(jnp.uint8)
+
+
+def _slide(image: Image, axis: int, slope: Numeric, shift: Numeric) -> Image:
+    """Reads each pixel from `shift + slope * (its place on the other axis)` further along."""
+    matrix = jnp.eye(3).at[axis, 1 - axis].set(slope)
+    # Pillow measures from the corner of the image, dm-pix from the centre of the first pixel.
+    offset = jnp.zeros(3).at[axis].set(shift + slope / 2)
+    return _warp(pix.affine_transform, image, matrix, offset=offset)
+
+
+@jax.jit
+def rotate(image: Image, degrees: Numeric) -> Image:
+    """Rotates anticlockwise about the centre."""
+    return _warp(pix.rotate, image, jnp.deg2rad(degrees))
+
+
+@jax.jit
+def shear_x(image: Image, slope: Numeric) -> Image:
+    """Moves each row left by `slope` pixels for each pixel that it lies below the top."""
+    return _slide(image, 1, slope, 0)
+
+
+@jax.jit
+def shear_y(image: Image, slope: Numeric) -> Image:
+    """Moves each column up by `slope` pixels for each pixel that it lies from the left."""
+    return _slide(image, 0, slope, 0)
+
+
+@jax.jit
+def translate_x(image: Image, ratio: Numeric) -> Image:
+    """Moves the picture left by `ratio` of its width."""
+    return _slide(image, 1, 0, ratio * image.shape[1])
+
+
+@jax.jit
+def translate_y(image: Image, ratio: Numeric) -> Image:
+    """Moves the picture up by `ratio` of its height."""
+    return _slide(image, 0, 0, ratio * image.shape[0])
+
+
+@jax.jit
+def mixup(image: Image, other: Image, weight: Numeric) -> Image:
+    """Blends two images; `image` has the share `weight`."""
+    return jnp.round(weight * image + (1.0 - weight) * other).astype(jnp.uint8)

@@ -1,0 +1,67 @@
+"""Table 5: each single-image operator with the range that its magnitude is drawn from."""
+
+import functools
+from collections.abc import Callable
+from typing import TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float
+
+from campal_jax.augment import operators as ops
+from campal_jax.types import Image
+
+NUM_DRAWS = 3
+Draws: TypeAlias = Float[jax.Array, "3"]
+Operator: TypeAlias = Callable[[Image, Draws], Image]
+"""A random operator: a pure function of an image and three uniform draws from [0, 1).
+
+Draws, unlike a key, are made for a whole batch at once, before it is sorted by operator.
+"""
+
+
+def fixed(function: Callable[[Image], Image]) -> Operator:
+    """The operator that has nothing to draw."""
+    return lambda image, draws: function(image)
+
+
+def ranged(function: Callable[[Image, jax.Array], Image], low: float, high: float) -> Operator:
+    """The operator whose magnitude is uniform between `low` and `high`."""
+    return lambda image, draws: function(image, low + (high - low) * draws[0])
+
+
+def signed(function: Callable[[Image, jax.Array], Image], low: float, high: float) -> Operator:
+    """Like `ranged`, with a random sign."""
+
+    def operator(image: Image, draws: Draws) -> Image:
+        sign = jnp.where(draws[1] < 0.5, -1, 1)
+        return function(image, sign * (low + (high - low) * draws[0]))
+
+    return operator
+
+
+def placed(function: Callable[..., Image], low: float, high: float) -> Operator:
+    """Like `ranged`, with a uniform centre as the function's last argument."""
+    return lambda image, draws: function(image, low + (high - low) * draws[0], draws[1:])
+
+
+TABLE_5: dict[str, Operator] = {
+    "auto_contrast": fixed(ops.auto_contrast),
+    "brightness": ranged(ops.brightness, 1, 1.18),
+    "color": ranged(ops.color, 1, 1.18),
+    "contrast": ranged(ops.contrast, 1, 1.18),
+    "cutout": placed(ops.cutout, 0.09, 0.11),
+    "cutout_abs": placed(functools.partial(ops.cutout, fill=128), 0.09, 0.11),
+    "equalize": fixed(ops.equalize),
+    "identity": fixed(ops.identity),
+    "invert": fixed(ops.invert),
+    "posterize": ranged(ops.posterize, 6, 6.4),
+    "rotate": signed(ops.rotate, 20, 30),
+    "sharpness": ranged(ops.sharpness, 1, 1.18),
+    "shear_x": signed(ops.shear_x, 0.15, 0.18),
+    "shear_y": signed(ops.shear_y, 0.15, 0.18),
+    "solarize": ranged(ops.solarize, 96, 128),
+    "solarize_add": ranged(ops.solarize_add, 50, 60),
+    "translate_x": signed(ops.translate_x, 0.1, 0.15),
+    "translate_y": signed(ops.translate_y, 0.1, 0.15),
+}

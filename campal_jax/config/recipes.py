@@ -1,0 +1,69 @@
+"""The named configs. Each is the quick start's settings with some changes."""
+
+import dataclasses
+from collections.abc import Mapping
+from typing import Any
+
+from ml_collections import ConfigDict
+
+from campal_jax.errors import unknown
+from campal_jax.settings import Settings
+
+_PAPER_BUDGET = {"budget.initial": 100, "budget.query": 100, "budget.cycles": 20}
+
+_DATA_SETS: dict[str, dict[str, Any]] = {
+    "fashion_mnist": {},
+    "svhn": {},
+    "cifar10": {"train.flip": True, "train.shift": 0.125},
+    "cifar100": {
+        "train.flip": True,
+        "train.shift": 0.125,
+        "budget.initial": 1000,
+        "budget.query": 500,
+    },
+}
+
+_PAPER = {
+    "budget.candidates": 10_000,
+    "strategy.name": "badge",
+    "augment.search_samples": 0,
+    "model.name": "resnet18",
+    "train.steps": 0,
+    "train.epochs": 300,
+    "train.probe_fraction": 1.0,
+    "train.batch_size": 50,
+    "train.label_smoothing": 0.0,
+    "train.learning_rate": 0.01,
+    "train.schedule": "step",
+    "train.momentum": 0.9,
+    "train.nesterov": False,
+    "train.weight_decay": 5e-4,
+    "train.fresh_views": False,
+    "train.shift": 0.0,
+}
+
+RECIPES: dict[str, dict[str, Any]] = {"default": {}}
+for _name, _particular in _DATA_SETS.items():
+    _common = {"data.name": _name, **_PAPER_BUDGET}
+    RECIPES[_name] = _common | _particular
+    RECIPES[f"paper:{_name}"] = _common | _PAPER | _particular
+
+
+def get_config(name: str = "default") -> ConfigDict:
+    """A fresh config: "default", a data set's name for our recipe, or "paper:" and that name.
+
+    >>> get_config("paper:cifar10").model.name
+    'resnet18'
+    """
+    if name not in RECIPES:
+        raise unknown("config", name, RECIPES)
+    return to_config(Settings(), RECIPES[name])
+
+
+def to_config(settings: Settings, changes: Mapping[str, Any]) -> ConfigDict:
+    """`settings` as a locked ConfigDict, with `changes` made at their dotted keys."""
+    # Types are checked by `settings.parse`, which also takes 2 for (2,) and a Path for a str.
+    config = ConfigDict(dataclasses.asdict(settings), type_safe=False).lock()
+    for key, value in changes.items():
+        config[key] = value
+    return config

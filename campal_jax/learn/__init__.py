@@ -1,0 +1,1 @@
+"""Training, inference over views, and the two strength searches."""

@@ -1,0 +1,56 @@
+"""A trained network, callable on images."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from campal_jax import parallel
+from campal_jax.arrays import as_images
+from campal_jax.augment.views import tile_size
+from campal_jax.errors import UserError
+from campal_jax.models import Backbone
+from campal_jax.types import Images, Outputs
+
+
+@functools.cache
+def _forward(backbone: Backbone) -> Callable[[Any, Images], Outputs]:
+    return parallel.spread(backbone.apply)
+
+
+@dataclasses.dataclass(frozen=True)
+class Classifier:
+    """A backbone with its weights and its normalisation."""
+
+    backbone: Backbone
+    variables: Any = dataclasses.field(repr=False)
+    image_shape: tuple[int, ...]
+    class_names: tuple[str, ...] = ()
+
+    @property
+    def batch_size(self) -> int:
+        """How many images go through the network at once."""
+        chosen = self.backbone.config.inference_batch_size
+        return parallel.round_up(chosen) if chosen else tile_size(self.image_shape)
+
+    def on_tile(self, images: Images) -> Outputs:
+        """Classifies one batch, which the device count divides, and leaves the result there."""
+        if images.shape[1:] != self.image_shape:
+            raise UserError(
+                f"The model takes images shaped {list(self.image_shape)}, but these are "
+                f"{list(images.shape[1:])}. Resize or convert them."
+            )
+        return _forward(self.backbone)(self.variables, images)
+
+    def __call__(self, images: Images) -> Outputs:
+        """The logits and features of any number of images."""
+        images = as_images(images)
+        if not len(images):
+            return Outputs(*(x[:0] for x in self(np.zeros((1, *images.shape[1:]), np.uint8))))
+        return parallel.map_tiles(
+            lambda rows: self.on_tile(parallel.take(images, rows)),
+            np.arange(len(images)),
+            self.batch_size,
+        )

@@ -1,0 +1,27 @@
+"""One cycle: fit, then select. It does no I/O and ends at the question, whoever answers it."""
+
+import numpy as np
+
+from campal_jax import keys, settings
+from campal_jax.pool import Pool
+from campal_jax.strategies.base import NO_VIEWS, Fit, Query, Strategy
+from campal_jax.types import Indices, Key
+
+
+def first_query(key: Key, pool: Pool, budget: settings.Budget) -> Indices:
+    """A uniform draw that no strategy has a say in, so that runs with one seed are paired."""
+    return keys.generator(key).permutation(pool.unlabeled)[: budget.initial]
+
+
+def run_cycle(
+    key: Key, strategy: Strategy, pool: Pool, budget: settings.Budget
+) -> tuple[Fit, Query]:
+    """Trains on the pool's labels, and asks for `budget.query` more, or for all that are left."""
+    fit = strategy.fit(keys.derive(key, "fit"), pool)
+    # A shortlist no longer than the query would leave the strategy no choice.
+    size = budget.candidates if budget.candidates > budget.query else 0
+    candidates = keys.subset(keys.derive(key, "candidates"), pool.unlabeled, size)
+    if not len(candidates):
+        return fit, Query(candidates, NO_VIEWS, np.empty((0, 1, *pool.images.shape[1:]), np.uint8))
+    k = min(budget.query, len(candidates))
+    return fit, strategy.select(keys.derive(key, "select"), pool, fit.model, candidates, k)

@@ -1,0 +1,87 @@
+"""A small net that learns in a few hundred steps.
+
+Its ideas are those of Keller Jordan's cifar10-airbench: a frozen whitening layer, convolutions
+that start as the identity, max-pooling and small logits.
+"""
+
+from collections.abc import Sequence
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from campal_jax.models.backbone import Backbone, batch_norm
+from campal_jax.types import Key
+
+
+def _whitening_filters(x: jax.Array) -> jax.Array:
+    """2x2 filters, and their negatives, under which the patches of `x` have unit covariance."""
+    count, height, width, channels = x.shape
+    blocks = x[:, : height // 2 * 2, : width // 2 * 2].astype(jnp.float32)
+    blocks = blocks.reshape(count, height // 2, 2, width // 2, 2, channels)
+    patches = blocks.swapaxes(2, 3).reshape(-1, 4 * channels)
+    covariance = jnp.matmul(patches.T, patches, precision="highest") / len(patches)
+    variances, directions = jnp.linalg.eigh(covariance)
+    # An eigenvector's sign is arbitrary; fixing it gives the same net on any hardware.
+    directions *= jnp.where(jnp.arange(1, len(directions) + 1) ** 2 @ directions < 0, -1, 1)
+    filters = (directions * jax.lax.rsqrt(jnp.abs(variances) + 5e-4)).reshape(2, 2, channels, -1)
+    return jnp.concatenate([filters, -filters], axis=-1)
+
+
+def _identity_start(key: Key, shape: tuple[int, ...], dtype: jnp.dtype) -> jax.Array:
+    """Passes the input channels through; any further outputs start random."""
+    _, _, inputs, outputs = shape
+    kept = min(inputs, outputs)
+    kernel = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")(key, shape, dtype)
+    return kernel.at[..., :kept].set(0).at[1, 1, :, :kept].set(jnp.eye(inputs, kept))
+
+
+def _halve(x: jax.Array) -> jax.Array:
+    """2x2 max-pooling by reshape, whose gradient is far quicker on CPU than `nn.max_pool`'s."""
+    count, height, width, channels = x.shape
+    down, across = min(height, 2), min(width, 2)
+    x = x[:, : height // down * down, : width // across * across]
+    return x.reshape(count, height // down, down, width // across, across, channels).max((2, 4))
+
+
+class _Whiten(nn.Module):
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        x = jnp.pad(x, ((0, 0), (0, 1), (0, 1), (0, 0)), mode="edge")
+        filters = self.variable("constants", "filters", _whitening_filters, x).value
+        layout = ("NHWC", "HWIO", "NHWC")
+        return nn.gelu(
+            jax.lax.conv_general_dilated(
+                x, filters.astype(x.dtype), (1, 1), "VALID", dimension_numbers=layout
+            )
+        )
+
+
+class _Block(nn.Module):
+    width: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        def conv(x: jax.Array) -> jax.Array:
+            return nn.Conv(
+                self.width, (3, 3), use_bias=False, kernel_init=_identity_start, dtype=x.dtype
+            )(x)
+
+        def activate(x: jax.Array) -> jax.Array:
+            return nn.gelu(batch_norm(x, train, use_scale=False))
+
+        return activate(conv(activate(_halve(conv(x)))))
+
+
+class FastNet(Backbone):
+    """A whitening layer, then a block for each of `model.widths`, which halves the image."""
+
+    logit_scale = 0.25
+
+    def make_stages(self) -> Sequence[nn.Module]:
+        """The whitening layer and the blocks."""
+        return [_Whiten(), *map(_Block, self.config.widths)]
+
+    def pool(self, x: jax.Array) -> jax.Array:
+        """The maximum of each channel."""
+        return x.max((1, 2))

@@ -1,0 +1,119 @@
+"""Where arrays live and how work spreads over devices. The one place that calls `pmap`."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from campal_jax.types import Array, Indices
+
+AXIS = "devices"
+T = TypeVar("T")
+
+
+def on_cpu() -> bool:
+    """Whether JAX computes on the CPU, which wants small tiles and float32."""
+    return jax.default_backend() == "cpu"
+
+
+def round_up(size: int) -> int:
+    """The smallest multiple of the device count that holds `size`."""
+    return size + -size % jax.local_device_count()
+
+
+@functools.cache
+def _sharding(*axes: str) -> NamedSharding:
+    return NamedSharding(Mesh(np.array(jax.local_devices()), (AXIS,)), PartitionSpec(*axes))
+
+
+def replicate(tree: T) -> T:
+    """Puts a copy of `tree` on every device, so that later calls need not send it again."""
+    return jax.device_put(tree, _sharding())
+
+
+def split(tree: T) -> T:
+    """Deals the leading axis out in equal runs: `[N, ...]` becomes `[devices, N / devices, ...]`."""
+
+    def deal(rows: Array) -> Array:
+        shards = rows.reshape(jax.local_device_count(), -1, *rows.shape[1:])
+        # pmap sends host arrays itself, but refuses device arrays that are laid out otherwise.
+        return jax.device_put(shards, _sharding(AXIS)) if isinstance(rows, jax.Array) else shards
+
+    return jax.tree.map(deal, tree)
+
+
+def spread(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
+    """Runs `function(shared, rows)` on all devices, each with its part of `rows`.
+
+    Every array in `rows`, and in the result, has a leading axis that the device count divides.
+    """
+    mapped = jax.pmap(function, AXIS, in_axes=(None, 0))
+
+    def call(shared: Any, rows: Any) -> T:
+        shards = mapped(shared, split(rows))
+        return jax.tree.map(lambda x: x.reshape(len(x) * x.shape[1], *x.shape[2:]), shards)
+
+    return call
+
+
+def in_lockstep(update: Callable[[T, Any, Any], T]) -> Callable[[T, Any, Any], T]:
+    """Runs `update(state, shared, shards)` on all devices, which must agree on the new state.
+
+    `shards` comes from `split`. The old state's buffers are reused, so do not read it again.
+    """
+    return jax.pmap(update, AXIS, in_axes=(None, None, 0), out_axes=None, donate_argnums=0)
+
+
+def resident(rows: Array) -> Array:
+    """Keeps `rows` on the device if they fit in a quarter of its memory, and else on the host."""
+    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
+    return jnp.asarray(rows) if rows.nbytes <= limit // 4 else np.asarray(rows)
+
+
+def viewable(rows: Array) -> Array:
+    """On CPU, the NumPy view of `rows`, which slices without copying or compiling."""
+    return np.asarray(rows) if on_cpu() else rows
+
+
+def take(rows: Array, indices: Indices) -> Array:
+    """`rows[indices]`, gathered wherever `rows` lives."""
+    rows = viewable(rows)
+    return jnp.take(rows, indices, axis=0) if isinstance(rows, jax.Array) else rows[indices]
+
+
+def tiles(indices: Indices, size: int) -> Iterator[tuple[Indices, int]]:
+    """Cuts `indices` into tiles of one size, so that one compiled kernel serves any length.
+
+    Yields each tile and how many of its entries are real; the last tile repeats its own.
+    """
+    for start in range(0, len(indices), size):
+        tile = indices[start : start + size]
+        yield np.resize(tile, size), len(tile)
+
+
+def map_tiles(function: Callable[[Indices], T], indices: Indices, size: int) -> T:
+    """Calls `function` on each tile of the non-empty `indices` and joins its rows on the host."""
+    joined = None
+    start = 0
+    for result, count in _one_ahead((function(tile), n) for tile, n in tiles(indices, size)):
+        leaves, structure = jax.tree.flatten(result)
+        if joined is None:
+            joined = [np.empty((len(indices), *x.shape[1:]), x.dtype) for x in leaves]
+        for whole, part in zip(joined, leaves, strict=True):
+            whole[start : start + count] = np.asarray(part)[:count]
+        start += count
+    assert joined is not None
+    return jax.tree.unflatten(structure, joined)
+
+
+def _one_ahead(results: Iterator[T]) -> Iterator[T]:
+    """Dispatches the next result before yielding this one, so that the device never waits."""
+    waiting = next(results)
+    for result in results:
+        yield waiting
+        waiting = result
+    yield waiting

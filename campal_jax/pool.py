@@ -1,0 +1,29 @@
+"""The images, and only those labels that have been revealed."""
+
+import dataclasses
+
+import numpy as np
+
+from campal_jax.types import Images, Indices
+
+
+def _none() -> Indices:
+    return np.empty(0, int)
+
+
+@dataclasses.dataclass(frozen=True)
+class Pool:
+    """All that a strategy may know. `labels[i]` belongs to `images[labeled[i]]`."""
+
+    images: Images
+    labeled: Indices = dataclasses.field(default_factory=_none)
+    labels: Indices = dataclasses.field(default_factory=_none)
+
+    @property
+    def unlabeled(self) -> Indices:
+        """The indices of the images without a label, in order."""
+        return np.delete(np.arange(len(self.images)), self.labeled)
+
+    def reveal(self, indices: Indices, labels: Indices) -> "Pool":
+        """The pool after the annotator has answered."""
+        return Pool(self.images, np.append(self.labeled, indices), np.append(self.labels, labels))

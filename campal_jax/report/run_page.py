@@ -1,0 +1,66 @@
+"""`report.html` for one run."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+from PIL import Image
+
+from campal_jax.report.charts import line_chart
+from campal_jax.settings import flatten
+from campal_jax.strategies.base import SHOWN_PICKS
+
+_LARGEST_THUMBNAIL = 64
+
+
+def view_sheet(views: np.ndarray) -> bytes:
+    """A PNG of `[N, V, H, W, C]` views: a row for each image, its original set apart."""
+    step = -(-max(views.shape[2:4]) // _LARGEST_THUMBNAIL)
+    gaps = ((0, 0), (0, 0), (1, 1), (1, 1), (0, 0))
+    cells = np.pad(views[:, :, ::step, ::step], gaps, constant_values=255)
+    rows, columns, height, width, channels = cells.shape
+    sheet = cells.swapaxes(1, 2).reshape(rows * height, columns * width, channels)
+    sheet = np.insert(sheet, [width] * 6, 255, axis=1)
+    buffer = io.BytesIO()
+    Image.fromarray(sheet if channels == 3 else sheet[..., 0]).save(buffer, "png")
+    return buffer.getvalue()
+
+
+def render_run(
+    config: Mapping[str, Any], history: Sequence[Mapping[str, Any]], sheets: Mapping[int, bytes]
+) -> str:
+    """The page for a run's `config.json`, its metrics, and each cycle's `view_sheet`."""
+
+    def column(key: str, scale: int = 1) -> list[float]:
+        return [metrics[key] * scale for metrics in history]
+
+    accuracy = {"Test accuracy": column("test_accuracy", 100)}
+    strengths = {
+        "Labeled (Eq. 2)": column("labeled_strength"),
+        "Unlabeled (Eq. 1)": column("unlabeled_strength"),
+    }
+    searched = [*config["augment"]["labeled_strengths"], *config["augment"]["unlabeled_strengths"]]
+    cycles = range(1, len(history) + 1)
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    return templates.get_template("run_page.html").render(
+        config=config,
+        settings=flatten(config),
+        data_name=Path(config["data"]["path"]).name or config["data"]["name"],
+        history=history,
+        shown=SHOWN_PICKS,
+        curve=line_chart("Labels", column("num_labeled"), "Accuracy (%)", accuracy),
+        strengths=line_chart("Cycle", cycles, "Strength", strengths, [0, *searched]),
+        sheets={
+            cycle: (base64.b64encode(png).decode(), Image.open(io.BytesIO(png)).width)
+            for cycle, png in sheets.items()
+        },
+    )

@@ -1,0 +1,16 @@
+"""A config in checked, typed and hashable form, which is what the rest of the package reads."""
+
+from campal_jax.settings.parsing import flatten, parse
+from campal_jax.settings.sections import Augment, Budget, Data, Model, Settings, Strategy, Train
+
+__all__ = [
+    "Augment",
+    "Budget",
+    "Data",
+    "Model",
+    "Settings",
+    "Strategy",
+    "Train",
+    "flatten",
+    "parse",
+]

@@ -1,0 +1,82 @@
+"""Checks config values, given as Python objects or as command-line text, against their types."""
+
+import dataclasses
+import math
+import numbers
+import os
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, TypeVar
+
+from campal_jax.errors import UserError, unknown
+
+T = TypeVar("T")
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+_EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+def parse(section: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+    """Builds the dataclass `section` from `values`; absent keys keep their defaults."""
+    fields = {field.name: field for field in dataclasses.fields(typing.cast(Any, section))}
+    checked = {}
+    for name, value in values.items():
+        if name not in fields:
+            raise unknown("config key", prefix + name, (prefix + known for known in fields))
+        key, field = prefix + name, fields[name]
+        checked[name] = _convert(key, field.type, value)
+        if "bounds" in field.metadata:
+            _check_bounds(key, checked[name], *field.metadata["bounds"])
+    return section(**checked)
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested sections as one map with dotted keys."""
+    flat = {}
+    for name, value in values.items():
+        is_section = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{name}.") if is_section else {prefix + name: value}
+    return flat
+
+
+def _convert(key: str, kind: Any, value: Any) -> Any:
+    if dataclasses.is_dataclass(kind):
+        if not isinstance(value, Mapping):
+            raise UserError(f"{key} is a section. Set one of its keys, as in {key}.KEY=VALUE.")
+        return parse(typing.cast(type, kind), value, f"{key}.")
+    if typing.get_origin(kind) is Literal:
+        if value not in typing.get_args(kind):
+            raise unknown(key, value, typing.get_args(kind))
+        return value
+    if typing.get_origin(kind) is tuple:
+        if not (items := _items(value)):
+            raise UserError(f"{key} needs at least one value.")
+        return tuple(_convert(key, typing.get_args(kind)[0], item) for item in items)
+    try:
+        return _scalar(kind, value)
+    except (KeyError, TypeError, ValueError):
+        raise UserError(f"{key} must be {_EXPECTED[kind]}, but is {value!r}.") from None
+
+
+def _items(value: Any) -> list[Any]:
+    """A list from a sequence, a lone value, or text such as `1,2` and `("a", "b")`."""
+    if isinstance(value, str):
+        parts = (part.strip(" '\"") for part in value.strip("()[] ").split(","))
+        return [part for part in parts if part]
+    return list(value) if isinstance(value, Iterable) else [value]
+
+
+def _scalar(kind: type, value: Any) -> Any:
+    if kind is str:
+        return os.fspath(value)
+    if kind is bool:
+        return _TRUTH[str(value).strip().lower()]
+    number = float(value) if isinstance(value, str | numbers.Real) else math.nan
+    if isinstance(value, bool) or not math.isfinite(number) or kind(number) != number:
+        raise ValueError(value)
+    return kind(number)
+
+
+def _check_bounds(key: str, value: Any, low: float, high: float) -> None:
+    if not all(low <= number <= high for number in _items(value)):
+        limits = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise UserError(f"{key} must be {limits}, but is {value}.")

@@ -1,0 +1,30 @@
+"""Makes the shipped Fashion-MNIST sample: the first images of each official split.
+
+python scripts/make_sample.py [FOLDER WITH THE FOUR IDX FILES]
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from campal_jax import data, settings
+
+TRAIN, TEST = 8000, 2000
+
+
+def main(folder: str = "") -> None:
+    """Reads the whole set from `folder`, or through TFDS, and writes the sample."""
+    whole = data.load_dataset(settings.Data("fashion_mnist", folder))
+    np.savez_compressed(
+        Path(data.__file__).parent / "sample" / "fashion_sample.npz",
+        x_train=whole.x_train[:TRAIN],
+        y_train=whole.y_train[:TRAIN],
+        x_test=whole.x_test[:TEST],
+        y_test=whole.y_test[:TEST],
+        class_names=whole.class_names,
+    )
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
