@@ -61,7 +61,7 @@ def labeled_strength(
 
 
 def _augment(values: dict[str, Any]) -> settings.Augment:
-    return settings.parse(settings.Augment, values)
+    return settings.changed(settings.Augment(), values)
 
 
 def _scanner(key: Key, model: Predict, images: Images, augment: settings.Augment) -> Scanner:

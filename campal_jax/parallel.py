@@ -36,7 +36,7 @@ def replicate(tree: T) -> T:
 
 
 def split(tree: T) -> T:
-    """Deals the leading axis out in equal runs: `[N, ...]` becomes `[devices, N / devices, ...]`."""
+    """Deals out the leading axis: `[N, ...]` becomes `[devices, N / devices, ...]`."""
 
     def deal(rows: Array) -> Array:
         shards = rows.reshape(jax.local_device_count(), -1, *rows.shape[1:])
@@ -51,10 +51,17 @@ def spread(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
 
     Every array in `rows`, and in the result, has a leading axis that the device count divides.
     """
-    mapped = jax.pmap(function, AXIS, in_axes=(None, 0))
+
+    # An axis for each leaf: given one for each argument, JAX 0.10's pmap takes them for the
+    # leaves' whenever the two counts happen to agree, and silently maps the wrong arrays.
+    @functools.cache
+    def mapped(structure: Any, num_shared: int) -> Callable[..., T]:
+        axes = (None,) * num_shared + (0,) * (structure.num_leaves - num_shared)
+        return jax.pmap(lambda *leaves: function(*structure.unflatten(leaves)), AXIS, in_axes=axes)
 
     def call(shared: Any, rows: Any) -> T:
-        shards = mapped(shared, split(rows))
+        leaves, structure = jax.tree.flatten((shared, split(rows)))
+        shards = mapped(structure, len(leaves) - len(jax.tree.leaves(rows)))(*leaves)
         return jax.tree.map(lambda x: x.reshape(len(x) * x.shape[1], *x.shape[2:]), shards)
 
     return call
@@ -95,7 +102,7 @@ def tiles(indices: Indices, size: int) -> Iterator[tuple[Indices, int]]:
         yield np.resize(tile, size), len(tile)
 
 
-def map_tiles(function: Callable[[Indices], T], indices: Indices, size: int) -> T:
+def map_tiles(function: Callable[[Indices], Any], indices: Indices, size: int) -> Any:
     """Calls `function` on each tile of the non-empty `indices` and joins its rows on the host."""
     joined = None
     start = 0

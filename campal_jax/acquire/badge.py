@@ -1,6 +1,7 @@
 """BADGE (Ash et al., 2020): k-means++ seeding on gradient embeddings, over sets of views."""
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
@@ -11,7 +12,13 @@ from campal_jax.arrays import as_count, as_sets
 from campal_jax.errors import UserError
 from campal_jax.types import Array, Indices, Key
 
-_norms_kernel = parallel.spread(lambda _, sets: sets.squared_norms()[:, 0])
+# Not a tile size, so that the picks are the same on any hardware.
+_FIRST_PROPOSALS = 16
+
+
+@parallel.spread
+def _norms_and_sums(_: None, originals: Embeddings) -> tuple[jax.Array, jax.Array]:
+    return originals.squared_norms()[:, 0], jnp.sum(jnp.asarray(originals.probabilities)[:, 0], -1)
 
 
 def badge(
@@ -43,11 +50,9 @@ def badge(
         return np.empty(0, int)
 
     originals = jax.tree.map(lambda x: parallel.viewable(x)[:, :1], pool)
-    norms = parallel.map_tiles(
-        lambda tile: _norms_kernel(None, originals.take(tile)),
-        np.arange(len(features)),
-        originals.tile_rows(2048),
-    )
+    norms, sums = originals.map(_norms_and_sums, None, views=2048)
+    if (np.abs(sums - 1) > 0.05).any():
+        raise UserError("probabilities must add up to 1. If they are logits, apply a softmax.")
     picks.indices.append(int(require_finite(norms, "features or probabilities").argmax()))
     weights = distances_to(pool, picks.indices[0], kind)
     require_finite(weights, "features or probabilities")
@@ -61,7 +66,7 @@ def badge(
 
 def _draw(rng: np.random.Generator, weights: Bounds, picks: References) -> int:
     """One draw in proportion to the exact weights, by rejection from their stale upper bounds."""
-    count = picks.tile_rows
+    count = _FIRST_PROPOSALS
     while (cumulative := np.cumsum(weights, dtype=np.float64))[-1] > 0:
         proposals = np.searchsorted(cumulative, rng.random(count) * cumulative[-1], side="right")
         # Set before tightening: acceptance is the exact weight over the weight at draw time.
@@ -69,5 +74,5 @@ def _draw(rng: np.random.Generator, weights: Bounds, picks: References) -> int:
         picks.tighten(weights, proposals, thresholds)
         if (accepted := weights[proposals] > thresholds).any():
             return int(proposals[accepted.argmax()])
-        count = min(2 * count, max(len(weights), picks.tile_rows))
+        count = min(2 * count, max(len(weights), _FIRST_PROPOSALS))
     return int(rng.choice(np.delete(np.arange(len(weights)), picks.indices)))

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import chex
 import jax
@@ -16,7 +16,7 @@ from campal_jax.errors import UserError, unknown
 from campal_jax.types import Array, Indices
 
 Nearest = Float[jax.Array, "N V M"]
-Distances = Float[Array, "N M"]
+Distances = Float[jax.Array, "N M"]
 
 # Each takes every view's distance to the other set's nearest view, from either side.
 KINDS: dict[str, Callable[[Nearest, Nearest], Distances]] = {
@@ -39,6 +39,19 @@ class Embeddings(NamedTuple):
     def take(self, rows: Indices) -> "Embeddings":
         """The samples at `rows`."""
         return jax.tree.map(lambda x: parallel.take(x, rows), self)
+
+    def map(
+        self,
+        kernel: Callable[[Any, Any], Any],
+        shared: Any,
+        views: int,
+        rows: Indices | None = None,
+    ) -> Any:
+        """Sends `rows`, or all, through `kernel(shared, tile)` with about `views` views a tile."""
+        rows = np.arange(len(self.features)) if rows is None else rows
+        return parallel.map_tiles(
+            lambda t: kernel(shared, self.take(t)), rows, self.tile_rows(views)
+        )
 
     def factors(self) -> list[jax.Array]:
         """The arrays whose outer product is the embedding."""
@@ -72,9 +85,12 @@ def pairwise(a: Embeddings, b: Embeddings, kind: str) -> Distances:
         jnp.einsum("nvd,wmd->nvwm", x, y, precision="highest")
         for x, y in zip(a.factors(), b.factors(), strict=True)
     )
-    norms = a.squared_norms()[..., None, None] + b.squared_norms()
+    ours, theirs = a.squared_norms(), b.squared_norms()
+    norms = ours[..., None, None] + theirs
     squared = jnp.maximum(norms - 2 * functools.reduce(jnp.multiply, inner), 0)
-    return KINDS[kind](squared.min(2), squared.min(1))
+    # XLA's minimum may pass over a NaN, which would hide a broken embedding.
+    finite = jnp.isfinite(ours.sum(1)[:, None] + theirs.sum(0))
+    return jnp.where(finite, KINDS[kind](squared.min(2), squared.min(1)), jnp.nan)
 
 
 @functools.cache
@@ -115,15 +131,12 @@ def set_distances(
     """
     kernel = pairwise_kernel(kind)
     left, right = checked_pair(a, b, ("a", "b"))
-    rows, columns = np.arange(len(left.features)), np.arange(len(right.features))
-    result = np.empty((len(rows), len(columns)), np.float32)
+    columns = np.arange(len(right.features))
+    result = np.empty((len(left.features), len(columns)), np.float32)
     if not result.size:
         return result
     width = min(right.tile_rows(1024), 1 << (len(columns) - 1).bit_length())
     for tile, count in parallel.tiles(columns, width):
-        against = functools.partial(kernel, parallel.replicate(right.take(tile)))
-        found = parallel.map_tiles(
-            lambda some, against=against: against(left.take(some)), rows, left.tile_rows(1024)
-        )
+        found = left.map(kernel, parallel.replicate(right.take(tile)), views=1024)
         result[:, tile[:count]] = found[:, :count]
     return require_finite(result, "a or b")

@@ -4,7 +4,6 @@ import functools
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
@@ -72,11 +71,7 @@ _mean_kernel = parallel.spread(lambda _, sets: sets.factors()[0].mean(1, keepdim
 def _mean_views(sets: Embeddings, name: str) -> Float[np.ndarray, "N 1 D"]:
     if sets.features.shape[1] == 1:
         return require_finite(np.asarray(sets.features, np.float32), name)
-    rows = np.arange(len(sets.features))
-    means = parallel.map_tiles(
-        lambda t: _mean_kernel(None, sets.take(t)), rows, sets.tile_rows(2048)
-    )
-    return require_finite(means, name)
+    return require_finite(sets.map(_mean_kernel, None, views=2048), name)
 
 
 @parallel.spread
@@ -88,7 +83,7 @@ def _closest_kernel(block: Embeddings, points: Embeddings) -> tuple[jax.Array, j
 @functools.cache
 def _paired_kernel(kind: str) -> Callable[[None, tuple[Embeddings, Embeddings]], jax.Array]:
     def one_pair(a: Embeddings, b: Embeddings) -> jax.Array:
-        return pairwise(*jax.tree.map(lambda x: jnp.expand_dims(x, 0), (a, b)), kind)[0, 0]
+        return pairwise(Embeddings(a.features[None]), Embeddings(b.features[None]), kind)[0, 0]
 
     return parallel.spread(lambda _, pairs: jax.vmap(one_pair)(*pairs))
 
@@ -102,11 +97,7 @@ def _distances_to_likely_nearest(
     gaps, likely = np.full(len(rows), np.inf), np.zeros(len(rows), int)
     for members, _ in parallel.tiles(np.arange(len(centers.features)), points.tile_rows(512)):
         block = parallel.replicate(center_points.take(members))
-        found, where = parallel.map_tiles(
-            lambda t, block=block: _closest_kernel(block, points.take(t)),
-            rows,
-            points.tile_rows(1024),
-        )
+        found, where = points.map(_closest_kernel, block, views=1024)
         gaps, likely = np.minimum(found, gaps), np.where(found < gaps, members[where], likely)
     return parallel.map_tiles(
         lambda tile: _paired_kernel(kind)(None, (pool.take(tile), centers.take(likely[tile]))),

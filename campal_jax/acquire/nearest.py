@@ -12,6 +12,8 @@ from campal_jax.acquire.distances import Embeddings, pairwise_kernel
 from campal_jax.types import Indices
 
 Bounds = Float[np.ndarray, " N"]
+# Few rows, since few need tightening at a time; yet enough for a product at full speed.
+_ROW_VIEWS, _BLOCK_VIEWS = 256, 1024
 
 
 class References:
@@ -19,11 +21,11 @@ class References:
 
     def __init__(self, candidates: Embeddings, source: Embeddings, kind: str) -> None:
         self.indices: list[int] = []
-        self.tile_rows = candidates.tile_rows(256)
+        self.tile_rows = candidates.tile_rows(_ROW_VIEWS)
         self._candidates = candidates
         self._source = source
         self._kernel = pairwise_kernel(kind)
-        self._block_size = source.tile_rows(1024)
+        self._block_size = source.tile_rows(_BLOCK_VIEWS)
         self._met = np.zeros(len(candidates.features), np.int32)
         self._blocks: dict[int, tuple[int, Embeddings]] = {}
 
@@ -51,17 +53,10 @@ class References:
             # Repeating references fills the block without changing any minimum.
             members = np.resize(self.indices[start:end], self._block_size)
             self._blocks[start] = end, parallel.replicate(self._source.take(members))
-        block = self._blocks[start][1]
-        return parallel.map_tiles(
-            lambda tile: self._kernel(block, self._candidates.take(tile)), rows, self.tile_rows
-        ).min(1)
+        return self._candidates.map(self._kernel, self._blocks[start][1], _ROW_VIEWS, rows).min(1)
 
 
 def distances_to(candidates: Embeddings, row: int, kind: str) -> Bounds:
     """Every candidate's set distance to the candidate at `row`."""
-    kernel, reference = pairwise_kernel(kind), parallel.replicate(candidates.take(np.array([row])))
-    return parallel.map_tiles(
-        lambda tile: kernel(reference, candidates.take(tile)),
-        np.arange(len(candidates.features)),
-        candidates.tile_rows(2048),
-    )[:, 0]
+    reference = parallel.replicate(candidates.take(np.array([row])))
+    return candidates.map(pairwise_kernel(kind), reference, views=2048)[:, 0]

@@ -123,7 +123,7 @@ def posterize(image: Image, bits: Numeric) -> Image:
 @jax.jit
 def sharpness(image: Image, factor: Numeric) -> Image:
     """Scales each pixel's distance from its smoothed value by `factor`. The border stays."""
-    height, width, channels = image.shape
+    height, width, _ = image.shape
     if min(height, width) < 3:
         return image
     levels = jnp.pad(image, ((1, 1), (1, 1), (0, 0))).astype(jnp.float32)

@@ -10,9 +10,9 @@ from jaxtyping import Float, Int
 
 from campal_jax import parallel
 from campal_jax.augment.policy import NUM_DRAWS, Operator
-from campal_jax.types import Images, Key
+from campal_jax.types import Array, Images, Key
 
-PerImage = Int[jax.Array, " N"]
+PerImage = Int[Array, " N"]
 
 
 def draw(
@@ -24,7 +24,7 @@ def draw(
     batch, and the view of strength s + 1 is that of strength s plus one operator.
     """
 
-    def one(image_id: jax.Array, view: jax.Array) -> jax.Array:
+    def one(image_id: Array, view: Array) -> jax.Array:
         own = functools.reduce(jax.random.fold_in, (depth, image_id, view), key)
         return jax.random.uniform(own, (1 + NUM_DRAWS,), jnp.float32)
 
@@ -33,12 +33,12 @@ def draw(
 
 
 def stack_operators(
+    operators: tuple[Operator, ...],
     key: Key,
     images: Images,
     ids: PerImage,
     views: PerImage,
     strengths: PerImage,
-    operators: tuple[Operator, ...],
 ) -> Images:
     """Applies `strengths[n]` operators, drawn uniformly with replacement, to `images[n]`.
 
@@ -52,7 +52,7 @@ def stack_operators(
     run = _run_length(size)
     branches = [*map(jax.vmap, operators), lambda finished, draws: finished]
 
-    def deepen(depth: jax.Array, carry: tuple[Images, PerImage]) -> tuple[Images, PerImage]:
+    def deepen(depth: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
         current, slots = carry
         choices, draws = draw(key, ids, views, depth, len(operators))
         choices = jnp.where(depth < strengths, choices, len(operators))
@@ -60,7 +60,7 @@ def stack_operators(
         ends = jnp.sum(choices <= jnp.arange(len(branches))[:, None], axis=1, dtype=jnp.int32)
         padded = jnp.pad(order, (0, run))
 
-        def apply_run(state: tuple[jax.Array, Images]) -> tuple[jax.Array, Images]:
+        def apply_run(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             start, result = state
             members = lax.dynamic_slice_in_dim(padded, start, run)
             choice = choices[members[0]]

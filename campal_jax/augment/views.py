@@ -87,7 +87,7 @@ class PoolViews:
         # Any row but its own, from a hash, so that the partner does not depend on the batch.
         noise = _scramble(_scramble(self._salt, self.members[rows]), views)
         others = (rows + 1 + (noise % max(len(self) - 1, 1)).astype(int)) % len(self)
-        return np.where(mixed, others, rows), np.float32(1 - mixed * strengths / 8)
+        return np.where(mixed, others, rows), (1 - mixed * strengths / 8).astype(np.float32)
 
     def render(self, requests: Requests) -> Images:
         """The requested views. The device count must divide their number."""
@@ -117,7 +117,7 @@ _mix = parallel.spread(lambda _, rows: jax.vmap(mixup)(*rows))
 
 @functools.cache
 def _stacker(operators: tuple[Operator, ...]) -> Callable[[Key, tuple], Images]:
-    return parallel.spread(lambda key, rows: stack_operators(key, *rows, operators))
+    return parallel.spread(lambda key, rows: stack_operators(operators, key, *rows))
 
 
 def tile_size(image_shape: tuple[int, ...]) -> int:
@@ -139,7 +139,8 @@ def make_views(
 
     A view depends on the key, the image's index and the view's number alone. Works under `jit`.
 
-    >>> make_views(jax.random.key(0), np.zeros((2, 8, 8, 3), "uint8"), strength=2, num_views=5).shape
+    >>> images = np.zeros((2, 8, 8, 3), np.uint8)
+    >>> make_views(jax.random.key(0), images, strength=2, num_views=5).shape
     (2, 5, 8, 8, 3)
     """
     images, num_views = as_images(images), as_count(num_views, "num_views")
@@ -151,7 +152,7 @@ def make_views(
         return np.zeros(shape, np.uint8)
     if any(isinstance(x, jax.core.Tracer) for x in (key, images, strength)):
         batch = (jnp.asarray(images)[rows], rows, views, jnp.full(len(rows), strength))
-        return stack_operators(key, *batch, operators).reshape(shape)
+        return stack_operators(operators, key, *batch).reshape(shape)
 
     pool = PoolViews(key, Augmenter(num_views, 0, operators), images, np.arange(len(images)))
     requests = Requests.grid(rows, views, strength)

@@ -8,29 +8,15 @@ from pathlib import Path
 
 from ml_collections import ConfigDict
 
-from campal_jax.config.recipes import get_config
-from campal_jax.errors import UserError, unknown
-from campal_jax.settings import Settings, flatten, parse
+from campal_jax.config.recipes import get_config, to_config, to_settings
+from campal_jax.errors import UserError
 
 
 def load_config(source: str, overrides: Mapping[str, str]) -> ConfigDict:
     """The config that `source` names, a file or a recipe, with the overrides' text in place."""
     match = re.fullmatch(r"(.+\.py)(?::(.*))?", source)
     config = _from_file(Path(match[1]).expanduser(), match[2]) if match else get_config(source)
-    # A file may leave keys out; they take the quick start's values.
-    values = get_config()
-    known = flatten(values.to_dict())
-    for key, value in (flatten(config.to_dict()) | dict(overrides)).items():
-        if key not in known:
-            section = key.partition(".")[0] + "."
-            raise unknown("config key", key, [k for k in known if k.startswith(section)] or known)
-        values[key] = value
-    return values
-
-
-def to_settings(config: ConfigDict) -> Settings:
-    """Checks every value of `config`."""
-    return parse(Settings, ConfigDict(config).to_dict())
+    return to_config(to_settings(config, overrides))
 
 
 def _from_file(path: Path, argument: str | None) -> ConfigDict:

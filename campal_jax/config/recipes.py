@@ -7,7 +7,7 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from campal_jax.errors import unknown
-from campal_jax.settings import Settings
+from campal_jax.settings import Settings, changed, flatten
 
 _PAPER_BUDGET = {"budget.initial": 100, "budget.query": 100, "budget.cycles": 20}
 
@@ -57,13 +57,15 @@ def get_config(name: str = "default") -> ConfigDict:
     """
     if name not in RECIPES:
         raise unknown("config", name, RECIPES)
-    return to_config(Settings(), RECIPES[name])
+    return to_config(changed(Settings(), RECIPES[name]))
 
 
-def to_config(settings: Settings, changes: Mapping[str, Any]) -> ConfigDict:
-    """`settings` as a locked ConfigDict, with `changes` made at their dotted keys."""
-    # Types are checked by `settings.parse`, which also takes 2 for (2,) and a Path for a str.
-    config = ConfigDict(dataclasses.asdict(settings), type_safe=False).lock()
-    for key, value in changes.items():
-        config[key] = value
-    return config
+def to_config(settings: Settings) -> ConfigDict:
+    """`settings` as a ConfigDict that takes no new keys."""
+    # Types are checked by `to_settings`, which also takes 2 for (2,) and a Path for a str.
+    return ConfigDict(dataclasses.asdict(settings), type_safe=False).lock()
+
+
+def to_settings(config: ConfigDict, overrides: Mapping[str, Any] | None = None) -> Settings:
+    """Checks every value of `config`. Keys that it leaves out take the quick start's values."""
+    return changed(Settings(), {**flatten(ConfigDict(config).to_dict()), **(overrides or {})})

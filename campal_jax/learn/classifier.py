@@ -16,7 +16,7 @@ from campal_jax.types import Images, Outputs
 
 
 @functools.cache
-def _forward(backbone: Backbone) -> Callable[[Any, Images], Outputs]:
+def _forward(backbone: Backbone) -> Callable[[Any, Images], Any]:
     return parallel.spread(backbone.apply)
 
 

@@ -39,7 +39,7 @@ def load_model(workdir: str | os.PathLike[str]) -> Classifier:
     if stored["format_version"] > FORMAT_VERSION:
         raise UserError(f"{path} comes from a newer campal_jax. Upgrade to open it.")
     config, names = (
-        settings.parse(settings.Model, json.loads(stored["model"])),
+        settings.changed(settings.Model(), json.loads(stored["model"])),
         stored["class_names"],
     )
     backbone = backbone_class(config.name)(len(names), config)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,6 @@ from campal_jax.augment.views import PoolViews, Requests, tile_size
 from campal_jax.errors import UserError
 from campal_jax.learn.classifier import Classifier
 from campal_jax.types import Indices, Outputs, Predict
-
-T = TypeVar("T")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,29 +29,33 @@ class Scanner:
             return self.predict.batch_size
         return tile_size(self.views.images.shape[1:])
 
-    def each(self, reduce: Callable[[Outputs], T], requests: Requests) -> T:
+    def each(self, reduce: Callable[[Outputs], Any], requests: Requests) -> Any:
         """`reduce` of the outputs of single views, with a row for each request."""
-        return parallel.map_tiles(
-            lambda tile: reduce(self._classify(requests.take(tile))),
-            np.arange(len(requests.rows)),
-            self.batch_size,
-        )
+
+        def scan(tile: Indices) -> Any:
+            outputs = self._classify(requests.take(tile))
+            return reduce(outputs), _is_broken(outputs)
+
+        places = np.arange(len(requests.rows))
+        return _unless_broken(*parallel.map_tiles(scan, places, self.batch_size))
 
     def across_views(
-        self, reduce: Callable[[Outputs, Requests], T], rows: Indices, strengths: tuple[int, ...]
-    ) -> T:
+        self, reduce: Callable[[Outputs, Requests], Any], rows: Indices, strengths: tuple[int, ...]
+    ) -> Any:
         """`reduce` of all views of each row at all strengths, given outputs `[N, S, V, ...]`."""
         shape = (len(strengths), self.views.augmenter.count(max(strengths)))
 
-        def scan(tile: Indices) -> T:
+        def scan(tile: Indices) -> Any:
             grid = Requests.grid(tile[:, None, None], np.arange(shape[1]), np.c_[list(strengths)])
             batches = parallel.tiles(np.arange(len(grid.rows)), self.batch_size)
             parts = [self._classify(grid.take(batch)) for batch, _ in batches]
             bar.update(min(len(tile), bar.total - bar.n))
-            return reduce(_join(parts, (len(tile), *shape)), grid)
+            outputs = _join(parts, (len(tile), *shape))
+            return reduce(outputs, grid), _is_broken(outputs)
 
+        rows_per_tile = max(self.batch_size // (shape[0] * shape[1]), 1)
         with progress.bar(len(rows), "image") as bar:
-            return parallel.map_tiles(scan, rows, max(self.batch_size // (shape[0] * shape[1]), 1))
+            return _unless_broken(*parallel.map_tiles(scan, rows, rows_per_tile))
 
     def _classify(self, requests: Requests) -> Outputs:
         images = self.views.render(requests)
@@ -63,14 +65,16 @@ class Scanner:
 
 
 def _as_outputs(result: object, count: int) -> Outputs:
-    """Checks what a user's function returned. Logits alone serve as the features too."""
-    parts = [jnp.asarray(x) for x in (result if isinstance(result, tuple | list) else [result] * 2)]
-    if len(parts) != 2 or any(x.ndim != 2 or len(x) != count for x in parts):
+    """Checks what a user's function returned. Without features, the probabilities stand in."""
+    parts = [
+        jnp.asarray(x, jnp.float32) for x in (result if isinstance(result, tuple) else [result])
+    ]
+    if len(parts) not in (1, 2) or any(x.ndim != 2 or len(x) != count for x in parts):
         raise UserError(
             f"For {count} images the model must return logits [{count}, classes], or those and "
             f"features [{count}, size], but it returned {[list(x.shape) for x in parts]}."
         )
-    return Outputs(*(x.astype(jnp.float32) for x in parts))
+    return Outputs(parts[0], parts[1] if len(parts) == 2 else jax.nn.softmax(parts[0]))
 
 
 @jax.jit(static_argnums=1)
@@ -81,8 +85,14 @@ def _join(parts: list[Outputs], shape: tuple[int, ...]) -> Outputs:
     return jax.tree.map(join, *parts)
 
 
-def require_numbers(values: np.ndarray) -> np.ndarray:
-    """Returns what was computed from a model's outputs, unless the model is broken."""
-    if np.isnan(values).any():
+@jax.jit
+def _is_broken(outputs: Outputs) -> jax.Array:
+    """For each row, whether any view's prediction is undefined. A logit of -inf is defined."""
+    undefined = jnp.isnan(jax.nn.softmax(outputs.logits)), ~jnp.isfinite(outputs.features)
+    return jnp.concatenate([x.reshape(len(x), -1) for x in undefined], axis=1).any(1)
+
+
+def _unless_broken(result: Any, broken: np.ndarray) -> Any:
+    if broken.any():
         raise UserError("The model gives NaN outputs, so nothing was chosen. Check its training.")
-    return values
+    return result

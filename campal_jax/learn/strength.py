@@ -15,7 +15,7 @@ from campal_jax.acquire.scores import entropy
 from campal_jax.augment.views import Requests
 from campal_jax.errors import UserError
 from campal_jax.learn.losses import Targets, virtual_loss_of
-from campal_jax.learn.scan import Scanner, require_numbers
+from campal_jax.learn.scan import Scanner
 from campal_jax.types import Array, Indices, Key, Outputs
 
 
@@ -35,8 +35,7 @@ def least_entropy(logits: Float[Array, "... V K"]) -> Float[jax.Array, "..."]:
     classes, entropies = jnp.argmax(logits, axis=-1), entropy(logits)
     agrees = classes[..., 1:] == classes[..., :1]
     least = jnp.min(entropies[..., 1:], axis=-1, where=agrees, initial=jnp.inf)
-    # A broken view must not pass for one that merely disagrees.
-    return jnp.where(jnp.isnan(entropies).any(-1), jnp.nan, jnp.where(agrees.any(-1), least, 0))
+    return jnp.where(agrees.any(-1), least, 0)
 
 
 _unlabeled_terms = jax.jit(jax.vmap(least_entropy, in_axes=1, out_axes=1))
@@ -86,5 +85,5 @@ def _search(
     if len(strengths) == 1:
         return Search(strengths[0], {})
     rows = keys.subset(key, np.arange(len(scanner.views)), augment.search_samples)
-    means = require_numbers(scanner.across_views(terms, rows, strengths)).mean(0, dtype=np.float64)
+    means = scanner.across_views(terms, rows, strengths).mean(0, dtype=np.float64)
     return Search(strengths[choose(means)], dict(zip(strengths, means.tolist(), strict=True)))

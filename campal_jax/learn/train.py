@@ -36,7 +36,7 @@ class _State(NamedTuple):
     params: Any
     statistics: Any
     optimizer: optax.OptState
-    loss_sum: jax.Array
+    health: jax.Array  # A running sum that stays finite for as long as the training does.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Trainer:
 
     backbone: Backbone
     config: settings.Train
-    loss: Loss = Loss()
+    loss: Loss = dataclasses.field(default_factory=Loss)
     # XLA's CPU backend runs a convolution's gradient some 50 times slower inside a loop.
     fuse_steps: bool = dataclasses.field(default_factory=lambda: not parallel.on_cpu())
 
@@ -67,7 +67,7 @@ class Trainer:
         total = max(1, round(total * fraction))
         state = parallel.replicate(_initial_state(self, key, _sample(views.images)))
         shared = parallel.replicate((keys.derive(key, "steps"), np.int32(total)))
-        blocks = self._blocks(keys.derive(key, "order"), views, labels, strength)
+        blocks = self.blocks(keys.derive(key, "order"), views, labels, strength)
         with progress.bar(total, "step") as bar:
             done = 0
             while done < total:
@@ -83,7 +83,7 @@ class Trainer:
         variables = {"params": state.params, **state.statistics}
         return Classifier(self.backbone, variables, views.images.shape[1:])
 
-    def _blocks(
+    def blocks(
         self, key: Key, views: PoolViews, labels: Indices, strength: int
     ) -> Iterator[tuple[tuple[Images, Targets], int]]:
         """Yields the images and targets of several steps at once, and how many steps they are."""
@@ -93,9 +93,8 @@ class Trainer:
         size = max(tile_size(views.images.shape[1:]), per_step)
         steps, devices = size // per_step, jax.local_device_count()
         # Each device holds its part of every step. Padding keeps the shape that inference uses.
-        layout = np.arange(steps * per_step).reshape(steps, devices, -1).swapaxes(0, 1)
-        layout = layout.reshape(devices, -1)
-        layout = np.pad(layout, ((0, 0), (0, size // devices - layout.shape[1]))).ravel()
+        parts = np.hstack(np.split(np.arange(steps * per_step).reshape(steps * devices, -1), steps))
+        layout = np.pad(parts, ((0, 0), (0, size // devices - parts.shape[1]))).ravel()
         size_of_epoch = len(views) * groups_per_row
         for items, epochs in shuffled_epochs(key, size_of_epoch, steps * self.batch_size):
             rows, first_views = np.divmod(items, groups_per_row)
@@ -135,7 +134,8 @@ class Trainer:
         rate = optimizers.learning_rate(self.config, (state.step + 0.5) / total)
         params = optax.tree.add_scale(state.params, rate, direction)
         statistics = {**state.statistics, **updated}
-        return _State(state.step + 1, params, statistics, optimizer, state.loss_sum + loss)
+        health = loss + optax.tree.sum(direction)
+        return _State(state.step + 1, params, statistics, optimizer, state.health + health)
 
     def _jitter(self, key: Key, images: Images) -> Images:
         # Keyed by the place in the global batch, so that the device count changes nothing.
@@ -169,14 +169,14 @@ def _advance(trainer: Trainer) -> Callable[[_State, Any, Any], _State]:
             return trainer._step(state, key, total, block)
         per_step = trainer.batch_size * trainer.loss.views
         steps = len(block[0]) * lax.axis_size(parallel.AXIS) // per_step
-        steps = jnp.minimum(steps, total - state.step)
-        return lax.fori_loop(0, steps, lambda _, s: trainer._step(s, key, total, block), state)
+        left = jnp.minimum(steps, total - state.step)
+        return lax.fori_loop(0, left, lambda _, s: trainer._step(s, key, total, block), state)
 
     return parallel.in_lockstep(advance)
 
 
 def _check_loss(state: _State) -> None:
-    if not np.isfinite(np.asarray(state.loss_sum)):
+    if not np.isfinite(np.asarray(state.health)):
         raise UserError(
             f"The training loss became NaN or infinite by step {np.asarray(state.step)}. "
             "Lower train.learning_rate and start again in a new workdir."

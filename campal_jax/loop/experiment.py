@@ -14,10 +14,9 @@ from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
 from campal_jax import keys, parallel, progress
-from campal_jax.config.loading import to_settings
+from campal_jax.config.recipes import to_settings
 from campal_jax.data import Dataset, load_dataset
 from campal_jax.learn import model_file
-from campal_jax.learn.scan import require_numbers
 from campal_jax.loop import store as files
 from campal_jax.loop.cycle import first_query, run_cycle
 from campal_jax.loop.store import Metrics, Store
@@ -92,7 +91,7 @@ def _remaining_cycles(
         with progress.recording(verbose) as seconds:
             fit, query = run_cycle(keys.derive(root, cycle), strategy, pool, settings.budget)
             with progress.phase("test"):
-                predicted = require_numbers(fit.model(test_images).logits).argmax(-1)
+                predicted = fit.model(test_images).logits.argmax(-1)
             with progress.phase("save"):
                 model = dataclasses.replace(fit.model, class_names=dataset.class_names)
                 store.write(model_file.FILE_NAME, model_file.model_bytes(model))

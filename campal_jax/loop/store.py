@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import errno
 import importlib.metadata
 import json
 import os
@@ -23,6 +24,7 @@ FORMAT_VERSION = 1
 CONFIG, METRICS, REPORT = "config.json", "metrics.jsonl", "report.html"
 # The data is judged by its fingerprint, so it may move; more cycles extend a run.
 _MAY_CHANGE = ("data.path", "budget.cycles")
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 Metrics = dict[str, Any]
 
@@ -35,15 +37,20 @@ class Store:
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
-        """Keeps other jobs out. The system lifts the lock when the process ends, however it does."""
+        """Keeps other jobs out. The system lifts the lock however the process ends."""
         self.folder.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as stack:
             try:
-                stack.enter_context(filelock.FileLock(self.folder / ".lock", timeout=0))
+                # A marker file in place of a true lock would outlive a killed job.
+                lock = filelock.FileLock(self.folder / ".lock", timeout=0, fallback_to_soft=False)
+                stack.enter_context(lock)
             except filelock.Timeout:
                 raise UserError(
                     f"Another job is using {self.folder}. Wait for it, or give another --workdir."
                 ) from None
+            except OSError as error:
+                if error.errno not in _NO_LOCKS:
+                    raise
             yield
 
     def write(self, name: str, content: bytes) -> None:

@@ -29,6 +29,7 @@ class Standardize(nn.Module):
 
     @nn.compact
     def __call__(self, images: Images) -> jax.Array:
+        """Returns the images in the type that the network computes in."""
         x = images.astype(jnp.float32)
         mean = self.variable("constants", "mean", lambda: x.mean((1, 2)).mean(0)).value
         variance = self.variable(

@@ -1,6 +1,6 @@
 """A config in checked, typed and hashable form, which is what the rest of the package reads."""
 
-from campal_jax.settings.parsing import flatten, parse
+from campal_jax.settings.parsing import changed, flatten
 from campal_jax.settings.sections import Augment, Budget, Data, Model, Settings, Strategy, Train
 
 __all__ = [
@@ -11,6 +11,6 @@ __all__ = [
     "Settings",
     "Strategy",
     "Train",
+    "changed",
     "flatten",
-    "parse",
 ]

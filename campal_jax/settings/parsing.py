@@ -1,8 +1,10 @@
 """Checks config values, given as Python objects or as command-line text, against their types."""
 
 import dataclasses
+import functools
 import math
 import numbers
+import operator
 import os
 import typing
 from collections.abc import Iterable, Mapping
@@ -15,34 +17,41 @@ _TRUTH = {"true": True, "1": True, "false": False, "0": False}
 _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
 
 
-def parse(section: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
-    """Builds the dataclass `section` from `values`; absent keys keep their defaults."""
-    fields = {field.name: field for field in dataclasses.fields(typing.cast(Any, section))}
-    checked = {}
-    for name, value in values.items():
-        if name not in fields:
-            raise unknown("config key", prefix + name, (prefix + known for known in fields))
-        key, field = prefix + name, fields[name]
-        checked[name] = _convert(key, field.type, value)
-        if "bounds" in field.metadata:
-            _check_bounds(key, checked[name], *field.metadata["bounds"])
-    return section(**checked)
-
-
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested sections as one map with dotted keys."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in values.items():
         is_section = isinstance(value, Mapping)
         flat |= flatten(value, f"{prefix}{name}.") if is_section else {prefix + name: value}
     return flat
 
 
+def changed(section: T, changes: Mapping[str, Any]) -> T:
+    """`section` with new values at dotted keys, all checked."""
+    values = dataclasses.asdict(typing.cast(Any, section))
+    known = flatten(values)
+    for key, value in changes.items():
+        if key not in known:
+            siblings = [other for other in known if other.split(".")[0] == key.split(".")[0]]
+            raise unknown("config key", key, siblings or known)
+        *path, name = key.split(".")
+        functools.reduce(operator.getitem, path, values)[name] = value
+    return _parse(type(section), values)
+
+
+def _parse(section: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+    checked = {}
+    for field in dataclasses.fields(typing.cast(Any, section)):
+        key = prefix + field.name
+        checked[field.name] = _convert(key, field.type, values[field.name])
+        if "bounds" in field.metadata:
+            _check_bounds(key, checked[field.name], *field.metadata["bounds"])
+    return section(**checked)
+
+
 def _convert(key: str, kind: Any, value: Any) -> Any:
     if dataclasses.is_dataclass(kind):
-        if not isinstance(value, Mapping):
-            raise UserError(f"{key} is a section. Set one of its keys, as in {key}.KEY=VALUE.")
-        return parse(typing.cast(type, kind), value, f"{key}.")
+        return _parse(typing.cast(type, kind), value, f"{key}.")
     if typing.get_origin(kind) is Literal:
         if value not in typing.get_args(kind):
             raise unknown(key, value, typing.get_args(kind))

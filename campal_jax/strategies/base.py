@@ -2,12 +2,13 @@
 
 from typing import NamedTuple, Protocol
 
+import numpy as np
 from jaxtyping import UInt8
 
 from campal_jax.learn.classifier import Classifier
 from campal_jax.learn.strength import Search
 from campal_jax.pool import Pool
-from campal_jax.types import Array, Indices, Key, Predict
+from campal_jax.types import Indices, Key, Predict
 
 SHOWN_PICKS = 6
 NO_VIEWS = Search(0, {})
@@ -25,7 +26,7 @@ class Query(NamedTuple):
 
     indices: Indices
     search: Search
-    views: UInt8[Array, "N V H W C"]
+    views: UInt8[np.ndarray, "N V H W C"]
 
 
 class Strategy(Protocol):

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
@@ -16,10 +16,10 @@ from campal_jax.acquire.distances import KINDS
 from campal_jax.acquire.k_center import k_center
 from campal_jax.acquire.ranking import top_k, top_k_of_minimum
 from campal_jax.augment.views import Requests
-from campal_jax.errors import unknown
-from campal_jax.learn.scan import Scanner, require_numbers
+from campal_jax.errors import UserError, unknown
+from campal_jax.learn.scan import Scanner
 from campal_jax.names import resolve
-from campal_jax.types import Indices, Key, Outputs
+from campal_jax.types import Array, Indices, Key, Outputs
 
 
 class Scene(NamedTuple):
@@ -29,7 +29,7 @@ class Scene(NamedTuple):
     labeled: Scanner
     strength: int
 
-    def collect(self, scanner: Scanner, reduce: Callable[[Outputs], np.ndarray]) -> np.ndarray:
+    def collect(self, scanner: Scanner, reduce: Callable[[Outputs], Any]) -> Any:
         """`reduce` of the outputs `[N, V, ...]` of all views of all of a scanner's images."""
         rows = np.arange(len(scanner.views))
         with progress.phase("inference"):
@@ -74,12 +74,12 @@ class ByScore(Selector):
         """Ranks the candidates. MIN skips the views that cannot change the result."""
         scanner = scene.candidates
         if self.aggregation != "min":
-            return top_k(require_numbers(scene.collect(scanner, self._aggregate)), k)
+            return top_k(_defined(scene.collect(scanner, self._aggregate)), k)
 
         def score_views(rows: Indices, views: Indices) -> np.ndarray:
             bar.update(len(rows))
             requests = Requests.grid(rows, views, scene.strength)
-            return require_numbers(scanner.each(self._score, requests))
+            return _defined(scanner.each(self._score, requests))
 
         size, count = len(scanner.views), scanner.views.augmenter.count(scene.strength)
         with progress.phase("inference"), progress.bar(size * count, "view") as bar:
@@ -92,6 +92,12 @@ class ByScore(Selector):
     @jax.jit(static_argnums=0)
     def _aggregate(self, outputs: Outputs) -> jax.Array:
         return AGGREGATIONS[self.aggregation](self.score(outputs.logits), outputs.features)
+
+
+def _defined(values: np.ndarray) -> np.ndarray:
+    if np.isnan(values).any():
+        raise UserError("The score that strategy.name names gives NaN, so nothing was chosen.")
+    return values
 
 
 class CoreSet(Selector):
@@ -122,7 +128,7 @@ class Badge(Selector):
 
 
 @jax.jit
-def _features_and_probabilities(outputs: Outputs) -> tuple[jax.Array, jax.Array]:
+def _features_and_probabilities(outputs: Outputs) -> tuple[Array, Array]:
     return outputs.features, jax.nn.softmax(outputs.logits)
 
 
@@ -138,8 +144,9 @@ SELECTORS: dict[str, type[Selector] | scores.Score] = {
 
 def build_selector(name: str, aggregation: str) -> Selector:
     """The selector for a name that leads to a `Selector` class or to a score of logits."""
-    found = resolve("strategy.name", name, SELECTORS)
-    if isinstance(found, type):
+    found: Any = resolve("strategy.name", name, SELECTORS)
+    build: Callable[[str], Selector]
+    if hasattr(found, "aggregations"):
         build, valid = found, found.aggregations or (*AGGREGATIONS, *KINDS)
     else:
         build, valid = functools.partial(ByScore, score=found), ByScore.aggregations

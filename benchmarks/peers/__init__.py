@@ -1,0 +1,1 @@
+"""The alternatives, each written the way that its library does best."""

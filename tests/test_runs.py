@@ -1,0 +1,213 @@
+"""Whole runs: their files, and what happens when they are interrupted or misused."""
+
+import errno
+import json
+import os
+import signal
+import time
+
+import numpy as np
+import pytest
+
+import campal_jax
+from campal_jax import UserError
+from campal_jax.loop.store import Store
+from campal_jax.strategies.selectors import SELECTORS
+from tests.support import (
+    compilations,
+    python,
+    read_metrics,
+    run,
+    stripes,
+    tiny_config,
+    tiny_flags,
+    untimed,
+)
+
+
+def run_on(tmp_path, name, arrays, changes=None):
+    np.savez(tmp_path / f"{name}.npz", **arrays)
+    return run(tiny_config(tmp_path / f"{name}.npz", changes), tmp_path / name)
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def test_the_files_of_a_run(config, tmp_path):
+    heard, start = [], time.perf_counter()
+    history = run(config, tmp_path, on_cycle=heard.append)
+    assert sum(sum(m["seconds"].values()) for m in history) < time.perf_counter() - start
+    assert history == heard == read_metrics(tmp_path)
+    assert [(m["cycle"], m["num_labeled"]) for m in history] == [(0, 12), (1, 17), (2, 22)]
+    assert len({index for m in history for index in m["added"]}) == 22
+    assert history[1]["added"] == history[0]["queried"]
+    for m in history:
+        assert str(m["labeled_strength"]) == min("12", key=m["labeled_objective"].get)
+        assert str(m["unlabeled_strength"]) == max("12", key=m["unlabeled_objective"].get)
+
+    stored = json.loads((tmp_path / "config.json").read_text())
+    assert (stored["format_version"], stored["budget"]["query"]) == (1, 5)
+    assert stored["versions"]["numpy"] == np.__version__
+    model, data = campal_jax.load_model(tmp_path), stripes()
+    accuracy = np.mean(model(data["x_test"]).logits.argmax(-1) == data["y_test"])
+    assert accuracy == history[-1]["test_accuracy"]
+    assert model.class_names == ("0", "1", "2")
+    assert model(data["x_test"][:0]).logits.shape == (0, 3)
+    with pytest.raises(UserError, match="Resize"):
+        model(data["x_test"][:, :4])
+
+
+def test_nothing_compiles_after_the_first_cycle(config, tmp_path):
+    counts = []
+    config.train.steps, config.train.epochs = 0, 3
+    with compilations() as compiled:
+        run(config, tmp_path, on_cycle=lambda _: counts.append(len(compiled)))
+    assert counts[0] > 0
+    assert counts == [counts[0]] * 3
+
+
+@pytest.mark.parametrize("name", SELECTORS)
+def test_runs_are_paired_and_blind_to_hidden_labels(name, tmp_path):
+    data, changes = stripes(), {"strategy.name": name, "budget.cycles": 2}
+    history = run_on(tmp_path, "true", data, changes)
+    assert history[0]["added"] == run_on(tmp_path, "pair", data, {"budget.cycles": 1})[0]["added"]
+    hidden = np.delete(np.arange(101), history[0]["added"] + history[1]["added"])
+    data["y_train"][hidden] = np.random.default_rng(0).permutation(data["y_train"][hidden])
+    assert untimed(run_on(tmp_path, "permuted", data, changes)) == untimed(history)
+
+
+def test_another_seed_gives_other_labels(tmp_path):
+    a, b = (run_on(tmp_path, str(s), stripes(), {"seed": s, "budget.cycles": 1}) for s in (0, 1))
+    assert a[0]["added"] != b[0]["added"]
+
+
+def test_a_shortlist_limits_the_choice(tmp_path):
+    whole, short = (
+        run_on(tmp_path, str(size), stripes(), {"budget.candidates": size, "budget.cycles": 1})[0]
+        for size in (0, 8)
+    )
+    assert len(set(short["queried"])) == 5
+    assert set(short["queried"]) != set(whole["queried"])
+
+
+@pytest.mark.parametrize(("initial", "labels"), [(12, [12, 92, 101]), (500, [101])])
+def test_takes_the_rest_then_stops_and_says_so(config, tmp_path, capsys, initial, labels):
+    config.budget.update(initial=initial, query=80, cycles=9)
+    for _ in range(2):
+        assert [m["num_labeled"] for m in campal_jax.run(config, tmp_path)] == labels
+        assert "pool is exhausted" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("classes", [2, 1000])
+def test_one_first_label_and_so_absent_classes(tmp_path, classes):
+    data = stripes(train=1000, classes=classes)
+    assert run_on(tmp_path, "run", data, {"budget.initial": 1})[-1]["num_labeled"] == 11
+
+
+def test_more_cycles_extend_a_run(config, tmp_path):
+    whole = run(config, tmp_path / "whole")
+    config.budget.cycles = 1
+    first = run(config, tmp_path / "parts")
+    config.budget.cycles = 3
+    extended = run(config, tmp_path / "parts")
+    assert extended[:1] == first
+    assert untimed(extended) == untimed(whole)
+    assert run(config, tmp_path / "parts") == extended
+
+
+def test_killed_jobs_resume_to_the_same_run_and_lock_others_out(npz, tmp_path):
+    changes, workdir = {"budget.cycles": 12, "strategy.name": "badge"}, tmp_path / "killed"
+    config = tiny_config(npz, changes)
+    for cycles, stop in ((1, signal.SIGKILL), (4, signal.SIGTERM)):
+        job = python("-m", "campal_jax.main", *tiny_flags(npz, workdir, changes))
+        while not (workdir / "metrics.jsonl").exists() or len(read_metrics(workdir)) < cycles:
+            assert job.poll() is None, job.stdout.read()
+            time.sleep(0.005)
+        job.send_signal(signal.SIGSTOP)
+        with pytest.raises(UserError, match="Another job"):
+            run(config, workdir)
+        job.send_signal(stop)
+        job.send_signal(signal.SIGCONT)
+        job.communicate()
+        assert job.returncode == -stop
+    kept = read_metrics(workdir)
+    resumed = run(config, workdir)
+    assert resumed[: len(kept)] == kept
+    assert untimed(resumed) == untimed(run(config, tmp_path / "whole"))
+    models = [(tmp_path / name / "model.msgpack").read_bytes() for name in ("killed", "whole")]
+    assert models[0] == models[1]
+
+
+@pytest.mark.parametrize("writes", range(8))
+def test_a_full_disk_at_any_write_loses_one_cycle_at_most(config, tmp_path, monkeypatch, writes):
+    config.budget.cycles = 2
+    allowed, finished = iter(range(writes)), []
+
+    def fsync(descriptor):
+        if next(allowed, None) is None:
+            os.ftruncate(descriptor, 3)
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "fsync", fsync)
+        with pytest.raises(UserError, match="No space left"):
+            run(config, tmp_path / "full", on_cycle=finished.append)
+    resumed = run(config, tmp_path / "full")
+    assert resumed[: len(finished)] == finished
+    assert untimed(resumed) == untimed(run(config, tmp_path / "whole"))
+
+
+def test_runs_on_a_file_system_without_locks(config, tmp_path, monkeypatch):
+    def flock(*_):
+        raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    assert len(run(config, tmp_path)) == 3
+
+
+def test_changes_are_refused_by_name_and_nothing_is_touched(config, npz, tmp_path):
+    workdir = tmp_path / "run"
+    history = run(config, workdir)
+    before = contents(workdir)
+    with pytest.raises(UserError, match=r"budget\.query was 5, is 6"):
+        run(tiny_config(npz, {"budget.query": 6}), workdir)
+    with pytest.raises(UserError, match=r"budget\.cycles was 3, is 2"):
+        run(tiny_config(npz, {"budget.cycles": 2}), workdir)
+    moved = npz.rename(tmp_path / "moved.npz")
+    data = stripes()
+    data["x_train"][50, 0, 0, 0] += 1
+    np.savez(npz, **data)
+    with pytest.raises(UserError, match="other data"):
+        run(config, workdir)
+    assert contents(workdir) == before
+    assert run(tiny_config(moved), workdir) == history
+
+
+@pytest.mark.parametrize("name", ["config.json", "metrics.jsonl", "report.html"])
+def test_someone_elses_files_are_not_overwritten(config, tmp_path, name):
+    (tmp_path / name).write_text("{}")
+    with pytest.raises(UserError, match="would overwrite"):
+        run(config, tmp_path)
+    assert (tmp_path / name).read_text() == "{}"
+
+
+def test_damaged_or_newer_files_are_named(config, tmp_path):
+    history = run(config, tmp_path)
+    Store(tmp_path).write_metrics(history[1:])
+    with pytest.raises(UserError, match=r"metrics\.jsonl is damaged"):
+        run(config, tmp_path)
+    path = tmp_path / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 2}))
+    with pytest.raises(UserError, match="newer campal_jax"):
+        run(config, tmp_path)
+
+
+def test_the_report_is_whole_and_keeps_text_as_text(tmp_path):
+    names = ["<script>a", "<script>b", "<script>c"]
+    history = run_on(tmp_path, "<i>", stripes() | {"class_names": names})
+    page = (tmp_path / "<i>" / "report.html").read_text()
+    assert f"{history[-1]['test_accuracy']:.2%}" in page
+    assert (page.count("<polyline"), page.count('src="data:image/png')) == (3, 3)
+    assert "&lt;script&gt;" in page
+    assert not any(text in page for text in ("<script", "<i>", "http"))

@@ -1,0 +1,111 @@
+import dataclasses
+import itertools
+
+import chex
+import jax
+import numpy as np
+import pytest
+
+from campal_jax import UserError, get_config
+from campal_jax.augment.views import Augmenter, PoolViews
+from campal_jax.config.recipes import to_settings
+from campal_jax.learn.batches import shuffled_epochs
+from campal_jax.learn.optimizers import learning_rate
+from campal_jax.models import FastNet, ResNet18, backbone
+from campal_jax.pool import Pool
+from campal_jax.strategies import build_strategy
+from tests.support import KEY, stripes, tiny_settings
+
+DATA = stripes()
+IMAGES, LABELS = DATA["x_train"], DATA["y_train"]
+POOL = Pool(IMAGES).reveal(np.arange(12), LABELS[:12])
+VIEWS = PoolViews(KEY, Augmenter.from_settings(tiny_settings().augment), IMAGES, POOL.labeled)
+PAPER = to_settings(get_config("paper:cifar10"))
+
+
+def accuracy(model):
+    return np.mean(model(DATA["x_test"]).logits.argmax(-1) == DATA["y_test"])
+
+
+@pytest.mark.parametrize("loss", ["cross_entropy", "consistency"])
+def test_learns_from_fewer_labels_than_a_batch(loss):
+    strategy = build_strategy(tiny_settings({"train.loss": loss, "train.steps": 60}), 3)
+    assert accuracy(strategy.fit(KEY, POOL).model) > 0.9
+
+
+def test_learns_in_bfloat16_as_on_accelerators(monkeypatch):
+    class Uncached(FastNet):
+        pass
+
+    monkeypatch.setattr(backbone, "compute_dtype", lambda: jax.numpy.bfloat16)
+    settings = tiny_settings({"train.steps": 60})
+    trainer = build_strategy(settings, 3).trainer
+    trainer = dataclasses.replace(trainer, backbone=Uncached(3, settings.model))
+    model = trainer.fit(KEY, VIEWS, POOL.labels, 1)
+    assert "bf16" in str(jax.make_jaxpr(model.backbone.apply)(model.variables, IMAGES))
+    chex.assert_type([*jax.tree.leaves(model.variables), *model(IMAGES)], np.float32)
+    assert accuracy(model) > 0.9
+
+
+def test_fused_steps_equal_single_ones():
+    # A block holds 32 steps, so this ends part of the way through the second.
+    trainer = build_strategy(tiny_settings({"train.steps": 37}), 3).trainer
+    single, fused = (
+        dataclasses.replace(trainer, fuse_steps=fuse).fit(KEY, VIEWS, POOL.labels, 2).variables
+        for fuse in (False, True)
+    )
+    chex.assert_trees_all_close(single, fused, atol=1e-3)
+
+
+def test_a_nan_loss_stops_the_training():
+    strategy = build_strategy(tiny_settings({"train.learning_rate": 1e30}), 3)
+    with pytest.raises(UserError, match=r"NaN.*train\.learning_rate"):
+        strategy.fit(KEY, POOL)
+
+
+@pytest.mark.parametrize(("size", "block"), [(7, 20), (50, 20)])
+def test_each_epoch_covers_everything_once(size, block):
+    items, epochs = np.hstack(list(itertools.islice(shuffled_epochs(KEY, size, block), 10)))
+    for epoch in range(4):
+        assert sorted(items[epochs == epoch]) == list(range(size))
+    assert (items[:size] != items[size : 2 * size]).any()
+
+
+@pytest.mark.parametrize("fresh", [False, True])
+def test_views_are_fixed_within_a_cycle_unless_fresh(fresh):
+    trainer = build_strategy(tiny_settings({"train.fresh_views": fresh}), 3).trainer
+    (images, _), _ = next(trainer.blocks(KEY, VIEWS, POOL.labels, 2))
+    assert (len(np.unique(np.asarray(images)[0], axis=0)) > 12 * 4) == fresh
+
+
+def test_the_papers_length_and_schedule():
+    trainer = build_strategy(PAPER, 10).trainer
+    assert trainer.num_steps(2000 * 16) == 300 * 2000 * 16 / 50
+    rates = [learning_rate(PAPER.train, epoch / 300) for epoch in (0, 99, 101, 181, 241)]
+    np.testing.assert_allclose(rates, [1e-2, 1e-2, 1e-3, 1e-4, 1e-5], rtol=1e-5)
+
+
+def test_resnet18_has_the_usual_size():
+    outputs, variables = jax.eval_shape(
+        ResNet18(10).init_with_output, KEY, np.zeros((2, 32, 32, 3), np.uint8)
+    )
+    assert sum(x.size for x in jax.tree.leaves(variables["params"])) == 11_173_962
+    chex.assert_shape(outputs.features, (2, 512))
+
+
+def test_resnet18_learns():
+    changes = {
+        "model.name": "resnet18",
+        "model.inference_batch_size": 30,
+        "train.steps": 25,
+        "train.batch_size": 8,
+    }
+    trainer = build_strategy(tiny_settings(changes | {"train.learning_rate": 0.02}), 3).trainer
+    assert accuracy(trainer.fit(KEY, VIEWS, POOL.labels, 0)) > 0.8
+
+
+@pytest.mark.parametrize("net", [FastNet, ResNet18])
+@pytest.mark.parametrize("shape", [(1, 1, 1), (3, 17, 3), (224, 160, 3)])
+def test_backbones_take_any_size(net, shape):
+    outputs, _ = jax.eval_shape(net(7).init_with_output, KEY, np.zeros((2, *shape), np.uint8))
+    chex.assert_shape(outputs.logits, (2, 7))
