@@ -35,15 +35,54 @@ def replicate(tree: T) -> T:
     return jax.device_put(tree, _sharding())
 
 
-def split(tree: T) -> T:
-    """Deals out the leading axis: `[N, ...]` becomes `[devices, N / devices, ...]`."""
+def shard(tree: T) -> T:
+    """Deals out the leading axis of each array to the devices, in equal runs."""
+    return jax.device_put(tree, _sharding(AXIS))
 
-    def deal(rows: Array) -> Array:
-        shards = rows.reshape(jax.local_device_count(), -1, *rows.shape[1:])
-        # pmap sends host arrays itself, but refuses device arrays that are laid out otherwise.
-        return jax.device_put(shards, _sharding(AXIS)) if isinstance(rows, jax.Array) else shards
 
-    return jax.tree.map(deal, tree)
+@functools.cache
+def _compiler_options() -> dict[str, str]:
+    """Keeps XLA from handing work to YNNPACK, where our kernels and nets run up to 2x slower."""
+    options = {"xla_cpu_experimental_ynn_fusion_type": ""}
+    try:
+        jax.jit(lambda: 0, compiler_options=options)()
+    except jax.errors.JaxRuntimeError:
+        return {}  # The option is experimental, and a later XLA may not know it.
+    return options
+
+
+def _pmap(function: Callable[[Any, Any], T], shared: Any, rows: Any, out_axes: int | None) -> T:
+    """`function(shared, rows)` under pmap, each device getting its run of `rows`."""
+    shards = jax.tree.map(lambda x: x.reshape(jax.local_device_count(), -1, *x.shape[1:]), rows)
+    leaves, structure = jax.tree.flatten((shared, shards))
+    # An axis for each leaf: given one for each argument, JAX 0.10's pmap takes them for the
+    # leaves' whenever the two counts happen to agree, and silently maps the wrong arrays.
+    axes = (None,) * len(jax.tree.leaves(shared)) + (0,) * len(jax.tree.leaves(rows))
+    return jax.pmap(
+        lambda *flat: function(*structure.unflatten(flat)), AXIS, in_axes=axes, out_axes=out_axes
+    )(*leaves)
+
+
+def _compiled(function: Callable[..., T], num_shared: int, **options: Any) -> Callable[..., T]:
+    """`function` under jit, with its last argument dealt out and the others on every device."""
+
+    @functools.cache  # Deferred, because asking for the devices starts the backend.
+    def build() -> Callable[..., T]:
+        return jax.jit(
+            function,
+            in_shardings=(*[_sharding()] * num_shared, _sharding(AXIS)),
+            compiler_options=_compiler_options() if on_cpu() else None,
+            **options,
+        )
+
+    def call(*arguments: Any) -> T:
+        *shared, rows = arguments
+        # jit sends host arrays itself, but refuses device arrays that are laid out otherwise.
+        return build()(
+            *shared, jax.tree.map(lambda x: shard(x) if isinstance(x, jax.Array) else x, rows)
+        )
+
+    return call
 
 
 def spread(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
@@ -52,27 +91,23 @@ def spread(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
     Every array in `rows`, and in the result, has a leading axis that the device count divides.
     """
 
-    # An axis for each leaf: given one for each argument, JAX 0.10's pmap takes them for the
-    # leaves' whenever the two counts happen to agree, and silently maps the wrong arrays.
-    @functools.cache
-    def mapped(structure: Any, num_shared: int) -> Callable[..., T]:
-        axes = (None,) * num_shared + (0,) * (structure.num_leaves - num_shared)
-        return jax.pmap(lambda *leaves: function(*structure.unflatten(leaves)), AXIS, in_axes=axes)
+    def joined(shared: Any, rows: Any) -> T:
+        shards = _pmap(function, shared, rows, out_axes=0)
+        return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), shards)
 
-    def call(shared: Any, rows: Any) -> T:
-        leaves, structure = jax.tree.flatten((shared, split(rows)))
-        shards = mapped(structure, len(leaves) - len(jax.tree.leaves(rows)))(*leaves)
-        return jax.tree.map(lambda x: x.reshape(len(x) * x.shape[1], *x.shape[2:]), shards)
-
-    return call
+    return _compiled(joined, num_shared=1)
 
 
 def in_lockstep(update: Callable[[T, Any, Any], T]) -> Callable[[T, Any, Any], T]:
-    """Runs `update(state, shared, shards)` on all devices, which must agree on the new state.
+    """Runs `update(state, shared, rows)` on all devices, which must agree on the new state.
 
-    `shards` comes from `split`. The old state's buffers are reused, so do not read it again.
+    The old state's buffers are reused, so do not read it again.
     """
-    return jax.pmap(update, AXIS, in_axes=(None, None, 0), out_axes=None, donate_argnums=0)
+
+    def agreed(state: T, shared: Any, rows: Any) -> T:
+        return _pmap(lambda both, part: update(both[0], both[1], part), (state, shared), rows, None)
+
+    return _compiled(agreed, num_shared=2, donate_argnums=0)
 
 
 def resident(rows: Array) -> Array:

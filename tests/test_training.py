@@ -75,7 +75,7 @@ def test_each_epoch_covers_everything_once(size, block):
 def test_views_are_fixed_within_a_cycle_unless_fresh(fresh):
     trainer = build_strategy(tiny_settings({"train.fresh_views": fresh}), 3).trainer
     (images, _), _ = next(trainer.blocks(KEY, VIEWS, POOL.labels, 2))
-    assert (len(np.unique(np.asarray(images)[0], axis=0)) > 12 * 4) == fresh
+    assert (len(np.unique(np.asarray(images), axis=0)) > 12 * 4) == fresh
 
 
 def test_the_papers_length_and_schedule():

@@ -121,10 +121,10 @@ def _stacker(operators: tuple[Operator, ...]) -> Callable[[Key, tuple], Images]:
 
 
 def tile_size(image_shape: tuple[int, ...]) -> int:
-    """How many views to make or classify in one call: a power of two for each device."""
-    pixels = 2**19 if parallel.on_cpu() else 2**23
-    per_device = 2 ** int(np.log2(max(pixels // max(image_shape[0] * image_shape[1], 2**10), 8)))
-    return parallel.round_up(per_device) if parallel.on_cpu() else per_device * parallel.round_up(1)
+    """How many views to make or classify in one call: on CPU 512 small images."""
+    pixels = 2**19 if parallel.on_cpu() else 2**23 * jax.local_device_count()
+    fitting = pixels // max(image_shape[0] * image_shape[1], 2**10)
+    return parallel.round_up(2 ** int(np.log2(max(fitting, 16))))
 
 
 def make_views(

@@ -33,6 +33,7 @@ _PAPER = {
     "train.probe_fraction": 1.0,
     "train.batch_size": 50,
     "train.label_smoothing": 0.0,
+    "train.optimizer": "sgd",
     "train.learning_rate": 0.01,
     "train.schedule": "step",
     "train.momentum": 0.9,

@@ -2,9 +2,11 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
 
 from campal_jax import parallel
@@ -17,7 +19,14 @@ from campal_jax.types import Images, Outputs
 
 @functools.cache
 def _forward(backbone: Backbone) -> Callable[[Any, Images], Any]:
-    return parallel.spread(backbone.apply)
+    def forward(variables: Any, images: Images) -> Any:
+        # A CPU is faster on pieces whose activations stay in its cache.
+        size = math.gcd(len(images), 32) if parallel.on_cpu() else len(images)
+        pieces = images.reshape(-1, size, *images.shape[1:])
+        outputs = jax.lax.map(functools.partial(backbone.apply, variables), pieces)
+        return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), outputs)
+
+    return parallel.spread(forward)
 
 
 @dataclasses.dataclass(frozen=True)

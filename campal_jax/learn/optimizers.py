@@ -1,13 +1,18 @@
-"""The optimiser and its schedule, which reads progress and so fits a training of any length."""
+"""The optimisers. Their schedule reads progress, and so fits a training of any length."""
+
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import optax
+from chex import Numeric
 
 from campal_jax import settings
 
+_KERNEL_AXES = optax.contrib.MuonDimensionNumbers(reduction_axis=(0, 1, 2), output_axis=3)
 
-def learning_rate(train: settings.Train, progress: jax.Array) -> jax.Array:
+
+def learning_rate(train: settings.Train, progress: Numeric) -> jax.Array:
     """The rate when the share `progress` of the training is done."""
     if train.schedule == "step":
         # The paper's protocol: a tenth at epochs 100, 180 and 240 of 300.
@@ -15,9 +20,31 @@ def learning_rate(train: settings.Train, progress: jax.Array) -> jax.Array:
     return train.learning_rate * jnp.minimum(progress / 0.1, (1 - progress) / 0.9)
 
 
-def direction(train: settings.Train) -> optax.GradientTransformation:
-    """Turns gradients into the step to take at a learning rate of 1."""
-    return optax.chain(
+def optimizer(train: settings.Train, progress: Numeric) -> optax.GradientTransformation:
+    """The update at `progress`. Its state has the same form throughout."""
+    rate = learning_rate(train, progress)
+    sgd = optax.chain(
         optax.add_decayed_weights(train.weight_decay),
-        optax.sgd(1.0, train.momentum, train.nesterov),
+        optax.sgd(rate, train.momentum, train.nesterov),
     )
+    if train.optimizer == "sgd":
+        return sgd
+    muon = optax.chain(
+        optax.contrib.scale_by_muon(
+            ns_steps=3,
+            beta=0.6,
+            weight_dimension_numbers=lambda tree: jax.tree.map(lambda _: _KERNEL_AXES, tree),
+        ),
+        optax.scale(-rate),
+        optax.stateless_with_tree_map(_keep_norm),
+    )
+
+    def convolutions(params: Any) -> Any:
+        return jax.tree.map(lambda x: "muon" if x.ndim == 4 else "sgd", params)
+
+    return optax.partition({"muon": muon, "sgd": sgd}, convolutions)
+
+
+def _keep_norm(update: jax.Array, kernel: jax.Array) -> jax.Array:
+    """Also rescales to a norm of 1 a filter. Under BatchNorm that takes weight decay's place."""
+    return update + kernel * (jnp.sqrt(kernel.shape[-1]) / jnp.linalg.norm(kernel.ravel()) - 1)

@@ -103,7 +103,7 @@ class Trainer:
             numbers = first_views[:, None] + np.arange(group)
             requests = Requests.grid(rows[:, None], numbers, strength).take(layout)
             block = views.render(requests), Targets.of(views, labels, requests)
-            yield parallel.split(block), steps
+            yield parallel.shard(block), steps
 
     def _step(self, state: _State, key: Key, total: jax.Array, block: Any) -> _State:
         """One update on one device, from that device's part of the block."""
@@ -128,13 +128,11 @@ class Trainer:
 
         (loss, updated), gradients = jax.value_and_grad(objective, has_aux=True)(state.params)
         loss, gradients = lax.pmean((loss, gradients), parallel.AXIS)
-        direction, optimizer = optimizers.direction(self.config).update(
-            gradients, state.optimizer, state.params
-        )
-        rate = optimizers.learning_rate(self.config, (state.step + 0.5) / total)
-        params = optax.tree.add_scale(state.params, rate, direction)
+        rule = optimizers.optimizer(self.config, (state.step + 0.5) / total)
+        updates, optimizer = rule.update(gradients, state.optimizer, state.params)
+        params = optax.apply_updates(state.params, updates)
         statistics = {**state.statistics, **updated}
-        health = loss + optax.tree.sum(direction)
+        health = loss + optax.tree.sum(updates)
         return _State(state.step + 1, params, statistics, optimizer, state.health + health)
 
     def _jitter(self, key: Key, images: Images) -> Images:
@@ -155,7 +153,7 @@ def _sample(images: Images) -> Images:
 def _initial_state(trainer: Trainer, key: Key, sample: Images) -> _State:
     statistics = trainer.backbone.init(key, sample)
     params = statistics.pop("params")
-    optimizer = optimizers.direction(trainer.config).init(params)
+    optimizer = optimizers.optimizer(trainer.config, 0.0).init(params)
     return _State(jnp.int32(0), params, statistics, optimizer, jnp.float32(0))
 
 

@@ -37,11 +37,15 @@ def _identity_start(key: Key, shape: tuple[int, ...], dtype: jnp.dtype) -> jax.A
 
 
 def _halve(x: jax.Array) -> jax.Array:
-    """2x2 max-pooling by reshape, whose gradient is far quicker on CPU than `nn.max_pool`'s."""
+    """2x2 max-pooling by comparison, whose gradient is far quicker on CPU than `nn.max_pool`'s."""
     count, height, width, channels = x.shape
-    down, across = min(height, 2), min(width, 2)
-    x = x[:, : height // down * down, : width // across * across]
-    return x.reshape(count, height // down, down, width // across, across, channels).max((2, 4))
+    # An odd last row or column is kept: on small images it is a large part of the picture.
+    x = jnp.pad(x, ((0, 0), (0, height % 2), (0, width % 2), (0, 0)), constant_values=-jnp.inf)
+    height, width = x.shape[1] // 2, x.shape[2] // 2
+    for shape in ((count, height, -1), (count, height, width, 2 * channels)):
+        first, second = jnp.split(x.reshape(shape), 2, axis=-1)
+        x = jnp.where(first >= second, first, second)
+    return x
 
 
 class _Whiten(nn.Module):
@@ -59,6 +63,7 @@ class _Whiten(nn.Module):
 
 class _Block(nn.Module):
     width: int
+    deep: bool
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
@@ -70,7 +75,9 @@ class _Block(nn.Module):
         def activate(x: jax.Array) -> jax.Array:
             return nn.gelu(batch_norm(x, train, use_scale=False))
 
-        return activate(conv(activate(_halve(conv(x)))))
+        x = activate(_halve(conv(x)))
+        y = activate(conv(x))
+        return x + activate(conv(y)) if self.deep else y
 
 
 class FastNet(Backbone):
@@ -80,7 +87,9 @@ class FastNet(Backbone):
 
     def make_stages(self) -> Sequence[nn.Module]:
         """The whitening layer and the blocks."""
-        return [_Whiten(), *map(_Block, self.config.widths)]
+        # The first block works at the highest resolution, where depth costs the most.
+        blocks = (_Block(width, deep=i > 0) for i, width in enumerate(self.config.widths))
+        return [_Whiten(), *blocks]
 
     def pool(self, x: jax.Array) -> jax.Array:
         """The maximum of each channel."""

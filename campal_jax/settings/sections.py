@@ -73,7 +73,7 @@ class Model:
     """The network."""
 
     name: str = "fast_net"
-    widths: tuple[int, ...] = bounded((32, 64, 64), 1)
+    widths: tuple[int, ...] = bounded((32, 64, 128), 1)
     inference_batch_size: int = bounded(0, 0)
 
 
@@ -87,6 +87,7 @@ class Train:
     batch_size: int = bounded(64, 1)
     loss: Literal["cross_entropy", "consistency"] = "cross_entropy"
     label_smoothing: float = bounded(0.2, 0, 1)
+    optimizer: Literal["muon", "sgd"] = "muon"
     learning_rate: float = bounded(0.2, 0)
     schedule: Literal["linear", "step"] = "linear"
     momentum: float = bounded(0.9, 0, 1)

@@ -1,0 +1,44 @@
+"""Runs the benchmarks and prints Markdown tables. A cell is: warm time (first call, peak memory)."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+from benchmarks import breadth, cycles, nets, selection, views
+from benchmarks.inputs import Inputs, describe_device
+from benchmarks.measure import isolated
+
+EVERYWHERE = [
+    *(views.views, selection.selection, selection.noise, selection.plain, selection.memory),
+    *(cycles.cycle, nets.nets, breadth.start_up, breadth.strategies, breadth.scale),
+]
+GPU_ONLY = [cycles.paper_cycle, cycles.cifar10_run]
+BENCHMARKS = {function.__name__: function for function in EVERYWHERE + GPU_ONLY}
+
+
+def main() -> None:
+    """Runs the named benchmarks, or all that suit the device."""
+    parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of: {', '.join(BENCHMARKS)}")
+    parser.add_argument("--cifar10", default="", help="as data.path; by default TFDS downloads it")
+    parser.add_argument("--cache", type=Path, help="a folder that keeps the embeddings for reuse")
+    parser.add_argument("--pool", type=int, nargs="+", help="pool sizes for selection and noise")
+    flags = parser.parse_args()
+    if unknown := set(flags.names) - set(BENCHMARKS):
+        parser.error(f"unknown benchmark {min(unknown)}; choose from {', '.join(BENCHMARKS)}")
+
+    on_gpu, description = isolated(describe_device)
+    print(f"{description}, {os.cpu_count()} cores")
+    sizes = tuple(flags.pool or ((10_000, 50_000) if on_gpu else (10_000,)))
+    chosen = [BENCHMARKS[name] for name in flags.names] or EVERYWHERE + GPU_ONLY * on_gpu
+    with tempfile.TemporaryDirectory() as scratch:
+        cache = flags.cache or Path(scratch)
+        cache.mkdir(parents=True, exist_ok=True)
+        for benchmark in chosen:
+            print(f"\n## {benchmark.__name__}\n\n{benchmark.__doc__}", flush=True)
+            benchmark(Inputs(flags.cifar10, cache, on_gpu, sizes))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""Every feature through the command line and the library, and ten times the usual size."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.cycles import whole_run
+from benchmarks.inputs import Inputs
+from benchmarks.measure import Work, measure, table
+
+SHORT = {"train.steps": 20, "budget.cycles": 2}
+
+
+def command(*arguments: str) -> Work:
+    """`python` with `arguments`, from start to exit."""
+    return lambda: subprocess.run([sys.executable, *arguments], capture_output=True).returncode
+
+
+def loading(name: str, path: str) -> Work:
+    """Reads a data set."""
+    from campal_jax import data, settings
+
+    return lambda: len(data.load_dataset(settings.Data(name, path)).x_train)
+
+
+def _start_up(inputs: Inputs, workdir: str) -> Iterator[list[object]]:
+    main = ("-m", "campal_jax.main", f"--workdir={workdir}")
+    short = [f"--config.{key}={value}" for key, value in SHORT.items()]
+    for name, status, arguments in (
+        ("`import campal_jax`", 0, ("-c", "import campal_jax")),
+        ("`--help`", 0, (*main, "--help")),
+        ("A misspelt key", 1, (*main, "--config.sede=1")),
+        ("A run of two 20-step cycles, then resuming it", 0, (*main, *short)),
+    ):
+        timed = measure(command, *arguments, repeats=3)
+        assert timed.result == status, name
+        yield [name, f"{timed.warm:.2f} s ({timed.first:.2f} s)"]
+    yield ["Loading the sample", measure(loading, "fashion_sample", "", repeats=2)]
+    yield ["Loading CIFAR-10", measure(loading, "cifar10", inputs.cifar10, repeats=2)]
+
+
+def start_up(inputs: Inputs) -> None:
+    """Start-up, refusal, resume and loading."""
+    with tempfile.TemporaryDirectory() as workdir:
+        table(["Work", "Time"], _start_up(inputs, workdir))
+
+
+def _query_seconds(metrics: dict) -> float:
+    return sum(metrics["seconds"].get(x, 0) for x in ("unlabeled_search", "inference", "selection"))
+
+
+def every_strategy() -> Work:
+    """The first and second query of each strategy on the sample, after one short training."""
+    import jax
+
+    import campal_jax
+    from campal_jax import data, settings
+    from campal_jax.pool import Pool
+    from campal_jax.strategies import build_strategy
+    from campal_jax.strategies.selectors import SELECTORS
+
+    dataset, key = data.load_dataset(settings.Data()), jax.random.key(0)
+    labeled, images = dataset.x_train[:500], dataset.x_train[500:2500]
+    pool = Pool(labeled).reveal(np.arange(500), dataset.y_train[:500])
+    model = build_strategy(settings.Settings(), 10).fit(key, pool).model
+
+    def query(name: str, aggregation: str) -> float:
+        start = time.perf_counter()
+        campal_jax.select(
+            key, model, images, 100, labeled=labeled, strategy=name, aggregation=aggregation
+        )
+        return time.perf_counter() - start
+
+    variants = [*((name, "auto") for name in SELECTORS), ("margin", "density")]
+    return lambda: {variant: (query(*variant), query(*variant)) for variant in variants}
+
+
+def strategies(_: Inputs) -> None:
+    """`campal_jax.select`: 100 of 2,000 images, Eq. 1 included."""
+    times = measure(every_strategy, repeats=0).result
+    rows = ([*variant, f"{warm:.2f} s ({first:.2f} s)"] for variant, (first, warm) in times.items())
+    table(["Strategy", "Aggregation", "Query"], rows)
+
+
+def _shifted_copies(inputs: Inputs, size: int) -> Path:
+    """CIFAR-10 at half its side, with shifted copies beyond its 50,000 images."""
+    images = np.load(inputs.images(50_000, 16))
+    pool = np.concatenate([np.roll(images, shift, 2) for shift in range(size // len(images))])
+    # Brightness stands in for the class: it can be learnt, and needs no second file.
+    labels = np.digitize(pool.mean((1, 2, 3)), np.linspace(80, 160, 9))
+    path = inputs.cache / f"pool_{size}.npz"
+    np.savez(path, x_train=pool, y_train=labels, x_test=pool[:100], y_test=labels[:100])
+    return path
+
+
+def scale(inputs: Inputs) -> None:
+    """A query on a whole pool of 50,000 and of 500,000 images, with a narrow net and 4 views."""
+    pools = [_shifted_copies(inputs, size) for size in (50_000, 500_000)]
+    narrow = {"model.widths": (8, 16), "augment.single_views": 2, "augment.mixed_views": 1}
+
+    def row(name: str) -> list[object]:
+        changes = (
+            SHORT | narrow | {"strategy.name": name, "budget.candidates": 0, "budget.cycles": 1}
+        )
+        runs = [measure(whole_run, "default", changes | {"data.path": p}, repeats=0) for p in pools]
+        return [
+            name,
+            *(f"{_query_seconds(r.result[0]):.1f} s, {r.megabytes:,.0f} MB" for r in runs),
+        ]
+
+    table(["Strategy", "50,000", "500,000"], map(row, ("margin", "coreset", "badge")))

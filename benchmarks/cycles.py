@@ -1,0 +1,87 @@
+"""Whole cycles and whole runs."""
+
+import tempfile
+from typing import Any
+
+from benchmarks.inputs import Inputs
+from benchmarks.measure import Work, measure, table, versus
+
+PLAIN_RANDOM = {
+    "strategy.name": "random",
+    "augment.labeled_strengths": 0,
+    "augment.unlabeled_strengths": 0,
+}
+
+
+def whole_run(recipe: str, changes: dict[str, Any]) -> Work:
+    """`campal_jax.run` in a new workdir, imports and data included."""
+
+    def work() -> list[dict[str, Any]]:
+        import campal_jax
+        from campal_jax.config.loading import load_config
+
+        with tempfile.TemporaryDirectory() as workdir:
+            return campal_jax.run(load_config(recipe, changes), workdir, verbose=False)
+
+    return work
+
+
+def cycle_seconds(recipe: str, changes: dict[str, Any]) -> tuple[float, str]:
+    """The second cycle's time, and a description with its phases."""
+    run = measure(whole_run, recipe, changes | {"budget.cycles": 2}, repeats=0)
+    first, warm = (sum(metrics["seconds"].values()) for metrics in run.result)
+    phases = ", ".join(f"{name} {value:.1f}" for name, value in run.result[1]["seconds"].items())
+    return warm, f"{warm:.3g} s ({first:.3g} s, {run.megabytes:,.0f} MB): {phases}"
+
+
+def cycle(inputs: Inputs) -> None:
+    """A CAMPAL cycle beside a plain random one with the same steps."""
+
+    def row(recipe: str, changes: dict[str, Any]) -> list[object]:
+        campal, plain = (cycle_seconds(recipe, changes | more) for more in ({}, PLAIN_RANDOM))
+        cost = campal[0] / plain[0]
+        return [recipe, campal[1], plain[1], f"{cost:.2f}x" + ("" if cost <= 2 else ", missed")]
+
+    recipes = {"default": {}} | (
+        {"cifar10": {"data.path": inputs.cifar10}} if inputs.on_gpu else {}
+    )
+    table(
+        ["Recipe", "CAMPAL", "Plain random", "Cost (at most 2x)"],
+        map(row, recipes, recipes.values()),
+    )
+
+
+def torch_cycle(cifar10: str, changes: dict[str, Any], tuned: bool) -> Work:
+    """The cycle that `changes` makes of the paper's protocol, in PyTorch."""
+    from benchmarks.peers.torch_cycle import Cycle
+    from campal_jax import data, settings
+
+    source = settings.Data("cifar10", cifar10, changes["data.holdout"])
+    dataset, labeled = data.load_dataset(source), changes["budget.initial"]
+    candidates = dataset.x_train[labeled:][: changes["budget.candidates"]]
+    arrays = dataset.x_train[:labeled], dataset.y_train[:labeled], candidates, dataset.x_test
+    one_cycle = Cycle(changes["train.epochs"], tuned)
+    return lambda: one_cycle(*arrays, changes["budget.query"])
+
+
+def paper_cycle(inputs: Inputs) -> None:
+    """The paper's protocol at 2,000 labels and 3 epochs. On CPU, only a tiny rehearsal."""
+    sizes = (2000, 100, 10_000, 10_000, 3) if inputs.on_gpu else (4, 2, 4, 16, 1)
+    keys = ("budget.initial", "budget.query", "budget.candidates", "data.holdout", "train.epochs")
+    changes = dict(zip(keys, sizes, strict=True)) | {"data.path": inputs.cifar10}
+    # Our warm cycle is the second, which then has as many labels as the peers'.
+    ours = changes | {"budget.initial": changes["budget.initial"] - changes["budget.query"]}
+    warm, description = cycle_seconds("paper:cifar10", ours)
+    rows: list[list[object]] = [["Ours", description, ""]]
+    for name, tuned, target in (("PyTorch, as usual", False, 10), ("PyTorch, tuned", True, 2)):
+        peer = measure(torch_cycle, inputs.cifar10, changes, tuned, repeats=1)
+        rows.append([name, peer, versus(warm, peer.warm, target if inputs.on_gpu else None)])
+    table(["Code", "Cycle", "Our speed-up"], rows)
+
+
+def cifar10_run(inputs: Inputs) -> None:
+    """All 20 cycles of our CIFAR-10 recipe, with compilation: 3 minutes and 80.4% on an H100."""
+    run = measure(whole_run, "cifar10", {"data.path": inputs.cifar10}, repeats=0)
+    last = run.result[-1]
+    row = [f"{run.first:.0f} s", last["num_labeled"], f"{last['test_accuracy']:.2%}"]
+    table(["Time (target 180 s)", "Labels", "Accuracy (target 80.4%)"], [row])

@@ -1,0 +1,87 @@
+"""Training and inference of both backbones, beside PyTorch."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.inputs import Inputs
+from benchmarks.measure import Work, measure, table, versus
+
+BATCH, WIDTHS = 64, (32, 64, 128)
+
+
+def ours(path: Path, name: str, train: bool) -> Work:
+    """One epoch of SGD through `Trainer.fit`, initialisation included, or one pass of inference."""
+    import jax
+
+    from campal_jax import settings
+    from campal_jax.augment.views import Augmenter, PoolViews
+    from campal_jax.learn.train import Trainer
+    from campal_jax.models import backbone_class
+
+    images, key = np.load(path), jax.random.key(0)
+    rows = np.arange(len(images))
+    recipe = settings.Train(
+        len(images) // BATCH if train else 1,
+        batch_size=BATCH,
+        optimizer="sgd",
+        learning_rate=0.01,
+        shift=0,
+    )
+    trainer = Trainer(backbone_class(name)(10, settings.Model(name, WIDTHS)), recipe)
+    views = PoolViews(key, Augmenter(), jax.device_put(images), rows)
+    if train:
+        return lambda: trainer.fit(key, views, rows % 10, 0).image_shape
+    model = trainer.fit(key, views, rows % 10, 0)
+    return lambda: model(views.images).logits.shape
+
+
+def pytorch(path: Path, name: str, train: bool, half: bool) -> Work:
+    """The same in channels-last layout, in float32 or bfloat16."""
+    import torch
+
+    from benchmarks.peers import torch_nets
+    from benchmarks.peers.torch_selection import DEVICE
+
+    images = torch.from_numpy(np.load(path)).permute(0, 3, 1, 2).to(DEVICE)
+    net = torch_nets.Net(name, WIDTHS).to(DEVICE, memory_format=torch.channels_last).train(train)
+    sgd = torch.optim.SGD(net.parameters(), 0.01, 0.9, weight_decay=5e-4, fused=True)
+    labels = torch.arange(BATCH, device=DEVICE) % 10
+
+    def epoch() -> float:
+        return [torch_nets.train_step(net, sgd, x, labels, half) for x in images.split(BATCH)][
+            -1
+        ].item()
+
+    def inference() -> float:
+        with torch.inference_mode(), torch_nets.autocast(DEVICE, half):
+            return (
+                [net(x)[0] for x in images.split(8192 if DEVICE == "cuda" else BATCH)][-1]
+                .sum()
+                .item()
+            )
+
+    return epoch if train else inference
+
+
+def _rows(inputs: Inputs) -> Iterator[list[object]]:
+    for name, count in (("resnet18", 512), ("fast_net", 2048)):
+        count = 49152 if inputs.on_gpu else count
+        for train in (True, False):
+            arguments = inputs.images(count, 32), name, train
+            mine = measure(ours, *arguments, repeats=3)
+            peers = [measure(pytorch, *arguments, half, repeats=3) for half in (False, True)]
+            ratios = ", ".join(versus(mine.warm, peer.warm, None) for peer in peers)
+            yield [
+                name,
+                f"{'Training' if train else 'Inference'}, {count:,} images",
+                mine,
+                *peers,
+                ratios,
+            ]
+
+
+def nets(inputs: Inputs) -> None:
+    """At 32 pixels, with a batch of 64."""
+    table(["Net", "Work", "Ours", "PyTorch float32", "PyTorch bfloat16", "Speed-up"], _rows(inputs))
