@@ -1,4 +1,4 @@
-"""Runs the benchmarks and prints Markdown tables. A cell is: warm time (first call, peak memory)."""
+"""Prints the benchmarks as Markdown tables. A cell is: warm time (first call, peak memory)."""
 
 import argparse
 import os

@@ -40,7 +40,7 @@ def dense(source: Path | int, second: str, kind: str) -> Work:
 
 
 def activeml(source: Path, second: str, _: str) -> Work:
-    """scikit-activeml. Its classifier only looks predictions up, so that selection alone is timed."""
+    """scikit-activeml. Its classifier looks predictions up, so selection alone is timed."""
     from skactiveml.base import SkactivemlClassifier
     from skactiveml.pool import Badge, CoreSet
 

@@ -15,6 +15,7 @@ from jaxtyping import Float
 from campal_jax.types import Image
 
 Unit = Float[jax.Array, "H W C"]
+_IN_BOUNDS: dict[str, Any] = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 def _to_unit(image: Image) -> Unit:
@@ -37,10 +38,6 @@ def _enhance(unit: Unit, dull: Unit, factor: Numeric) -> Image:
     return _to_bytes(dull + factor * (unit - dull))
 
 
-def _per_channel(reduce: Callable[..., jax.Array], image: jax.Array) -> jax.Array:
-    return reduce(reduce(image, axis=0), axis=0)
-
-
 @jax.jit
 def identity(image: Image) -> Image:
     """Returns the image as it is."""
@@ -50,10 +47,15 @@ def identity(image: Image) -> Image:
 @jax.jit
 def auto_contrast(image: Image) -> Image:
     """Stretches each channel to span 0 to 255."""
-    levels = image.astype(jnp.float32)
-    low, high = _per_channel(jnp.min, levels), _per_channel(jnp.max, levels)
-    flat = high == low
-    return _to_bytes((levels - jnp.where(flat, 0, low)) * (1 / jnp.where(flat, 255, high - low)))
+    height, width, channels = image.shape
+    # Whole rows at a time, because a last axis of three does not vectorise.
+    rows = image.reshape(height, -1)
+    low, high = (
+        jnp.tile(reduce(reduce(rows, 0).reshape(width, channels), 0), width).astype(jnp.float32)
+        for reduce in (jnp.min, jnp.max)
+    )
+    low, span = jnp.where(high > low, low, 0), jnp.where(high > low, high - low, 255)
+    return _to_bytes((rows - low) * (1 / span)).reshape(image.shape)
 
 
 @jax.jit
@@ -98,13 +100,15 @@ def equalize(image: Image) -> Image:
     """Flattens each channel's histogram."""
     channels = image.shape[-1]
     bins = image.astype(jnp.int32) + 256 * jnp.arange(channels)
-    counts = jnp.zeros(256 * channels, jnp.int32).at[bins].add(1, mode="promise_in_bounds")
+    counts = jnp.zeros(256 * channels, jnp.int32).at[bins].add(1, **_IN_BOUNDS)
     counts = counts.reshape(channels, 256)
     darker = jnp.cumsum(counts, axis=1) - counts
     # The brightest level present is left out of the step, so that it lands on 255.
     step = jnp.max(jnp.where(counts > 0, darker, 0), axis=1, keepdims=True) // 255
     table = jnp.where(step > 0, (darker + step // 2) // jnp.maximum(step, 1), jnp.arange(256))
-    return jnp.minimum(table, 255).astype(jnp.uint8).ravel().at[bins].get(mode="promise_in_bounds")
+    # XLA would redo the division for every pixel. It does not fuse through a running sum.
+    table = jnp.cumsum(jnp.diff(jnp.minimum(table, 255), prepend=0), axis=1).astype(jnp.uint8)
+    return jnp.stack([table[c].at[image[..., c]].get(**_IN_BOUNDS) for c in range(channels)], -1)
 
 
 @jax.jit
@@ -156,12 +160,19 @@ def _warp(transform: Callable[..., jax.Array], image: Image, *args: Any, **kwarg
     return (packed >> 8 * jnp.array(channels)).astype(jnp.uint8)
 
 
-def _slide(image: Image, axis: int, slope: Numeric, shift: Numeric) -> Image:
-    """Reads each pixel from `shift + slope * (its place on the other axis)` further along."""
+def _shear(image: Image, axis: int, slope: Numeric) -> Image:
     matrix = jnp.eye(3).at[axis, 1 - axis].set(slope)
     # Pillow measures from the corner of the image, dm-pix from the centre of the first pixel.
-    offset = jnp.zeros(3).at[axis].set(shift + slope / 2)
+    offset = jnp.zeros(3).at[axis].set(slope / 2)
     return _warp(pix.affine_transform, image, matrix, offset=offset)
+
+
+def _translate(image: Image, axis: int, ratio: Numeric) -> Image:
+    # With nearest sampling a translation is a crop, which is ten times cheaper than a warp.
+    size = image.shape[axis]
+    padded = pix.pad_to_size(image, *(3 * size if a == axis else image.shape[a] for a in (0, 1)))
+    start = jnp.floor(size + ratio * size + 0.5).astype(jnp.int32)
+    return jax.lax.dynamic_slice_in_dim(padded, start, size, axis, allow_negative_indices=False)
 
 
 @jax.jit
@@ -173,25 +184,25 @@ def rotate(image: Image, degrees: Numeric) -> Image:
 @jax.jit
 def shear_x(image: Image, slope: Numeric) -> Image:
     """Moves each row left by `slope` pixels for each pixel that it lies below the top."""
-    return _slide(image, 1, slope, 0)
+    return _shear(image, 1, slope)
 
 
 @jax.jit
 def shear_y(image: Image, slope: Numeric) -> Image:
     """Moves each column up by `slope` pixels for each pixel that it lies from the left."""
-    return _slide(image, 0, slope, 0)
+    return _shear(image, 0, slope)
 
 
 @jax.jit
 def translate_x(image: Image, ratio: Numeric) -> Image:
     """Moves the picture left by `ratio` of its width."""
-    return _slide(image, 1, 0, ratio * image.shape[1])
+    return _translate(image, 1, ratio)
 
 
 @jax.jit
 def translate_y(image: Image, ratio: Numeric) -> Image:
     """Moves the picture up by `ratio` of its height."""
-    return _slide(image, 0, 0, ratio * image.shape[0])
+    return _translate(image, 0, ratio)
 
 
 @jax.jit

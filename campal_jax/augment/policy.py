@@ -1,4 +1,4 @@
-"""Table 5: each single-image operator with the range that its magnitude is drawn from."""
+"""Each single-image operator with the range that its magnitude is drawn from."""
 
 import functools
 from collections.abc import Callable
@@ -65,3 +65,22 @@ TABLE_5: dict[str, Operator] = {
     "translate_x": signed(ops.translate_x, 0.1, 0.15),
     "translate_y": signed(ops.translate_y, 0.1, 0.15),
 }
+
+# Table 5's ranges are narrow and mostly one-sided. With these a net learns more from few labels.
+WIDE: dict[str, Operator] = TABLE_5 | {
+    "brightness": ranged(ops.brightness, 0.5, 1.5),
+    "color": ranged(ops.color, 0.2, 1.8),
+    "contrast": ranged(ops.contrast, 0.5, 1.6),
+    "cutout": placed(ops.cutout, 0.2, 0.5),
+    "cutout_abs": placed(functools.partial(ops.cutout, fill=128), 0.25, 0.5),
+    "posterize": ranged(ops.posterize, 4, 8),
+    "rotate": signed(ops.rotate, 0, 30),
+    "sharpness": ranged(ops.sharpness, 0.1, 1.9),
+    "shear_x": signed(ops.shear_x, 0, 0.3),
+    "shear_y": signed(ops.shear_y, 0, 0.3),
+    "solarize": ranged(ops.solarize, 128, 256),
+    "translate_x": signed(ops.translate_x, 0, 0.25),
+    "translate_y": signed(ops.translate_y, 0, 0.25),
+}
+
+RANGES = {"paper": TABLE_5, "wide": WIDE}

@@ -15,7 +15,7 @@ from jaxtyping import Float, Int, UInt8
 from campal_jax import keys, parallel, settings
 from campal_jax.arrays import as_count, as_images
 from campal_jax.augment.operators import mixup
-from campal_jax.augment.policy import TABLE_5, Operator
+from campal_jax.augment.policy import RANGES, TABLE_5, Operator
 from campal_jax.augment.stack import stack_operators
 from campal_jax.names import resolve
 from campal_jax.types import Array, Images, Indices, Key
@@ -34,7 +34,8 @@ class Augmenter:
     @classmethod
     def from_settings(cls, augment: settings.Augment) -> "Augmenter":
         """The views that a config's `augment` section describes."""
-        operators = tuple(resolve("operator", name, TABLE_5) for name in augment.operators)
+        table = RANGES[augment.ranges]
+        operators = tuple(resolve("operator", name, table) for name in augment.operators)
         return cls(augment.single_views, augment.mixed_views, operators)
 
     @property

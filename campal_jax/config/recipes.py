@@ -26,6 +26,7 @@ _DATA_SETS: dict[str, dict[str, Any]] = {
 _PAPER = {
     "budget.candidates": 10_000,
     "strategy.name": "badge",
+    "augment.ranges": "paper",
     "augment.search_samples": 0,
     "model.name": "resnet18",
     "train.steps": 0,

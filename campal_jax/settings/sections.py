@@ -54,6 +54,7 @@ class Augment:
         *("identity", "invert", "posterize", "rotate", "sharpness", "shear_x", "shear_y"),
         *("solarize", "solarize_add", "translate_x", "translate_y"),
     )
+    ranges: Literal["paper", "wide"] = "wide"
     search: Literal["campal"] = "campal"
     search_samples: int = bounded(128, 0)
     js_weight: float = bounded(1.0, 0)
