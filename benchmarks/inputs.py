@@ -82,6 +82,7 @@ def _save_embeddings(cifar10: str, count: int, views: int, path: Path) -> None:
 
     dataset, key = data.load_dataset(settings.Data("cifar10", cifar10)), jax.random.key(0)
     recipe = {"model.widths": (16, 32, 64, FEATURES), "augment.labeled_strengths": 1}
+    recipe |= {"train.optimizer": "sgd", "train.steps": 250}
     strategy = build_strategy(settings.changed(settings.Settings(), recipe), 10)
     pool = Pool(dataset.x_test).reveal(np.arange(CENTERS), dataset.y_test[:CENTERS])
     model = strategy.fit(key, pool).model

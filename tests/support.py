@@ -22,11 +22,12 @@ TINY = {
     "budget.cycles": 3,
     "budget.candidates": 0,
     "augment.operators": "brightness,cutout",
+    "augment.ranges": "paper",
     "augment.labeled_strengths": "1,2",
     "augment.unlabeled_strengths": "1,2",
     "augment.single_views": 2,
     "augment.mixed_views": 1,
-    "model.widths": 8,
+    "model.widths": 24,
     "train.steps": 20,
     "train.batch_size": 16,
 }

@@ -74,6 +74,7 @@ class TestWorkedExamples(chex.TestCase):
 DATA = stripes(train=40)
 WEIGHTS = np.random.default_rng(0).normal(size=(240, 3)).astype(np.float32) / 500
 OPTIONS = {"operators": ("brightness", "cutout"), "single_views": 2, "mixed_views": 1}
+OPTIONS["ranges"] = "paper"
 
 
 def linear(images):

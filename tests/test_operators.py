@@ -7,8 +7,8 @@ import pytest
 from PIL import Image
 
 from benchmarks.peers import pillow_views
-from campal_jax import operators, settings
-from campal_jax.augment.policy import TABLE_5
+from campal_jax import get_config, operators
+from campal_jax.augment.policy import TABLE_5, WIDE
 
 EXACT = {"cutout", "cutout_abs", "equalize", "identity", "invert", "posterize", "solarize"}
 
@@ -54,7 +54,8 @@ def test_matches_pillow(name, shape):
 
 
 def test_the_table_is_whole():
-    assert list(TABLE_5) == list(pillow_views.OPERATORS) == list(settings.Augment().operators)
+    assert list(TABLE_5) == list(pillow_views.OPERATORS) == list(WIDE)
+    assert tuple(TABLE_5) == get_config("paper:svhn").augment.operators
     assert len(TABLE_5) == 18  # MixUp is the nineteenth.
 
 

@@ -142,7 +142,9 @@ def first_class(logits):
 
 def test_a_users_score_is_named_by_its_module():
     name = f"{__name__}:first_class"
-    picks = campal_jax.select(KEY, trained(), jnp.asarray(IMAGES), 4, strategy=name, **AUGMENT)
+    picks = campal_jax.select(
+        KEY, trained(), jnp.asarray(IMAGES), 4, strategy=name, aggregation="min", **AUGMENT
+    )
     logits, _ = outputs_of_views(IMAGES, "unlabeled")
     assert picks.tolist() == np.argsort(-logits[..., 0].min(1))[:4].tolist()
 

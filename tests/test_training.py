@@ -1,12 +1,14 @@
 import dataclasses
 import itertools
+import types
 
 import chex
+import flax.linen as nn
 import jax
 import numpy as np
 import pytest
 
-from campal_jax import UserError, get_config
+from campal_jax import UserError, get_config, parallel, progress
 from campal_jax.augment.views import Augmenter, PoolViews
 from campal_jax.config.recipes import to_settings
 from campal_jax.learn.batches import shuffled_epochs
@@ -109,3 +111,44 @@ def test_resnet18_learns():
 def test_backbones_take_any_size(net, shape):
     outputs, _ = jax.eval_shape(net(7).init_with_output, KEY, np.zeros((2, *shape), np.uint8))
     chex.assert_shape(outputs.logits, (2, 7))
+
+
+@pytest.mark.parametrize(("side", "stride"), [(1, 1), (2, 1), (2, 2), (3, 2), (4, 2)])
+def test_a_map_smaller_than_the_kernel_is_convolved_as_usual(side, stride):
+    class Layer(nn.Module):
+        @nn.compact
+        def __call__(self, x):
+            return backbone.convolve(x, 5, 3, stride)
+
+    x = jax.random.normal(KEY, (2, side, side, 4))
+    ours, variables = Layer().init_with_output(KEY, x)
+    usual = nn.Conv(5, (3, 3), stride, 1, use_bias=False)
+    chex.assert_trees_all_close(
+        ours, usual.apply({"params": variables["params"]["Conv_0"]}, x), atol=1e-5
+    )
+
+
+def test_repeats_choose_a_strength_without_a_probe():
+    strategy = build_strategy(tiny_settings({"augment.search": "repeats"}), 3)
+    with progress.recording(show_bars=False) as seconds:
+        few = strategy.fit(KEY, Pool(IMAGES).reveal(np.arange(2), LABELS[:2]))
+    assert (few.search.strength, strategy.fit(KEY, POOL).search.strength) == (2, 1)
+    assert list(seconds) == ["train"]
+
+
+def test_images_that_stay_on_the_device_give_the_same_model(monkeypatch):
+    trainer = build_strategy(tiny_settings(), 3).trainer
+    on_host = trainer.fit(KEY, VIEWS, POOL.labels, 1)
+    monkeypatch.setattr(parallel, "viewable", lambda rows: rows)
+    views = PoolViews(KEY, VIEWS.augmenter, jax.numpy.asarray(IMAGES), POOL.labeled)
+    assert isinstance(parallel.take(views.images, POOL.labeled), jax.Array)
+    chex.assert_trees_all_equal(
+        trainer.fit(KEY, views, POOL.labels, 1).variables, on_host.variables
+    )
+
+
+def test_a_pool_too_large_for_the_device_stays_on_the_host(monkeypatch):
+    device = types.SimpleNamespace(memory_stats=lambda: {"bytes_limit": IMAGES.nbytes})
+    monkeypatch.setattr(jax, "local_devices", lambda: [device])
+    assert isinstance(parallel.resident(IMAGES), np.ndarray)
+    assert isinstance(parallel.resident(IMAGES[:10]), jax.Array)

@@ -50,32 +50,29 @@ def stack_operators(
     chex.assert_shape([ids, views, strengths], images.shape[:1])
     size = len(images)
     run = _run_length(size)
-    branches = [*map(jax.vmap, operators), lambda finished, draws: finished]
+    branches = [jax.vmap(operator) for operator in operators]
 
-    def deepen(depth: jax.Array, carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        current, slots = carry
+    def deepen(depth: jax.Array, images: jax.Array) -> jax.Array:
         choices, draws = draw(key, ids, views, depth, len(operators))
+        # Images that have all their operators sort last, and are left alone.
         choices = jnp.where(depth < strengths, choices, len(operators))
-        order = jnp.argsort(choices)
-        ends = jnp.sum(choices <= jnp.arange(len(branches))[:, None], axis=1, dtype=jnp.int32)
-        padded = jnp.pad(order, (0, run))
+        order = jnp.pad(jnp.argsort(choices), (0, run))
+        ends = jnp.sum(choices <= jnp.arange(len(operators))[:, None], axis=1, dtype=jnp.int32)
 
         def apply_run(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            start, result = state
-            members = lax.dynamic_slice_in_dim(padded, start, run)
+            start, images = state
+            members = lax.dynamic_slice_in_dim(order, start, run)
             choice = choices[members[0]]
-            output = lax.switch(choice, branches, current[slots[members]], draws[members])
-            # What overhangs this operator's images is overwritten by the next run.
-            result = lax.dynamic_update_slice_in_dim(result, output, start, axis=0)
-            return jnp.minimum(start + run, ends[choice]), result
+            output = lax.switch(choice, branches, images[members], draws[members])
+            # An operator's last run overhangs its images. That part is dropped.
+            targets = jnp.where(start + jnp.arange(run) < ends[choice], members, size)
+            return jnp.minimum(start + run, ends[choice]), images.at[targets].set(
+                output, mode="drop"
+            )
 
-        start = (jnp.int32(0), jnp.zeros_like(current))
-        _, result = lax.while_loop(lambda state: state[0] < size, apply_run, start)
-        return result, slots.at[order].set(jnp.arange(size))
+        return lax.while_loop(lambda s: s[0] < ends[-1], apply_run, (jnp.int32(0), images))[1]
 
-    start = (jnp.pad(images, ((0, run), (0, 0), (0, 0), (0, 0))), jnp.arange(size))
-    result, slots = lax.fori_loop(jnp.int32(0), strengths.max(), deepen, start)
-    return result[slots]
+    return lax.fori_loop(jnp.int32(0), strengths.max(), deepen, jnp.asarray(images))
 
 
 def _run_length(batch_size: int) -> int:

@@ -7,25 +7,38 @@ from typing import Any
 from ml_collections import ConfigDict
 
 from campal_jax.errors import unknown
-from campal_jax.settings import Settings, changed, flatten
+from campal_jax.settings import Augment, Settings, changed, flatten
 
-_PAPER_BUDGET = {"budget.initial": 100, "budget.query": 100, "budget.cycles": 20}
-
+# What the paper's protocol and our recipes share.
+_BUDGET = {"budget.initial": 100, "budget.query": 100, "budget.cycles": 20}
+_PHOTOS = {"train.flip": True, "train.shift": 0.125}
 _DATA_SETS: dict[str, dict[str, Any]] = {
-    "fashion_mnist": {},
-    "svhn": {},
-    "cifar10": {"train.flip": True, "train.shift": 0.125},
+    "fashion_mnist": _BUDGET,
+    "svhn": _BUDGET,
+    "cifar10": _BUDGET | _PHOTOS,
+    "cifar100": _BUDGET | _PHOTOS | {"budget.initial": 1000, "budget.query": 500},
+}
+
+_OURS = {
+    "augment.search": "repeats",
+    "augment.search_samples": 512,
+    "budget.candidates": 5000,
+    "train.steps": 4000,
+}
+_OUR_EXCEPTIONS: dict[str, dict[str, Any]] = {
+    # On held-out images, no aggregation of views chose better than the originals' margin.
+    "fashion_mnist": {"augment.unlabeled_strengths": 0, "train.steps": 1000},
     "cifar100": {
-        "train.flip": True,
-        "train.shift": 0.125,
-        "budget.initial": 1000,
-        "budget.query": 500,
+        "budget.candidates": 10_000,
+        "model.widths": (64, 128, 256),
+        "train.steps": 12_000,
     },
 }
 
 _PAPER = {
     "budget.candidates": 10_000,
     "strategy.name": "badge",
+    "augment.operators": sorted([*Augment.operators, "invert", "solarize_add"]),
     "augment.ranges": "paper",
     "augment.search_samples": 0,
     "model.name": "resnet18",
@@ -45,10 +58,9 @@ _PAPER = {
 }
 
 RECIPES: dict[str, dict[str, Any]] = {"default": {}}
-for _name, _particular in _DATA_SETS.items():
-    _common = {"data.name": _name, **_PAPER_BUDGET}
-    RECIPES[_name] = _common | _particular
-    RECIPES[f"paper:{_name}"] = _common | _PAPER | _particular
+for _name, _shared in _DATA_SETS.items():
+    RECIPES[_name] = {"data.name": _name} | _OURS | _shared | _OUR_EXCEPTIONS.get(_name, {})
+    RECIPES[f"paper:{_name}"] = {"data.name": _name} | _PAPER | _shared
 
 
 def get_config(name: str = "default") -> ConfigDict:

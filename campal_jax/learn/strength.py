@@ -1,6 +1,7 @@
 """The two strength searches. Each judges all strengths in one batch, on the same samples."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -70,6 +71,18 @@ def search_labeled(
         return _labeled_terms(outputs.logits, targets, augment)
 
     return _search(key, scanner, augment.labeled_strengths, augment, terms, np.argmin)
+
+
+def strength_for_repeats(repeats: float, strengths: tuple[int, ...]) -> Search:
+    """Ours, in place of Eq. 2: the more often training sees each image, the more its views differ.
+
+    32 repeats call for one operator, and each fourfold for one more. It needs no probe.
+
+    >>> strength_for_repeats(512, (1, 2, 3, 4)).strength
+    3
+    """
+    misfit = {s: abs(s - 1 - math.log2(repeats / 32) / 2) for s in sorted(strengths)}
+    return Search(min(misfit, key=misfit.__getitem__), misfit)
 
 
 def _search(

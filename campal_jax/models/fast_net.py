@@ -10,7 +10,7 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from campal_jax.models.backbone import Backbone, batch_norm
+from campal_jax.models.backbone import Backbone, batch_norm, convolve
 from campal_jax.types import Key
 
 
@@ -68,9 +68,7 @@ class _Block(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         def conv(x: jax.Array) -> jax.Array:
-            return nn.Conv(
-                self.width, (3, 3), use_bias=False, kernel_init=_identity_start, dtype=x.dtype
-            )(x)
+            return convolve(x, self.width, 3, kernel_init=_identity_start)
 
         def activate(x: jax.Array) -> jax.Array:
             return nn.gelu(batch_norm(x, train, use_scale=False))

@@ -5,13 +5,11 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax
 
-from campal_jax.models.backbone import Backbone, batch_norm
+from campal_jax.models.backbone import Backbone, batch_norm, convolve
 
 
 def _conv_norm(x: jax.Array, train: bool, width: int, size: int, stride: int = 1) -> jax.Array:
-    # Explicit padding, because at stride 2 "SAME" pads one side only.
-    conv = nn.Conv(width, (size, size), stride, size // 2, use_bias=False, dtype=x.dtype)
-    return batch_norm(conv(x), train)
+    return batch_norm(convolve(x, width, size, stride), train)
 
 
 class _Stem(nn.Module):

@@ -29,7 +29,7 @@ class Budget:
     initial: int = bounded(200, 1)
     query: int = bounded(200, 1)
     cycles: int = bounded(5, 1)
-    candidates: int = bounded(2000, 0)
+    candidates: int = bounded(1500, 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,12 +51,12 @@ class Augment:
     mixed_views: int = bounded(5, 0)
     operators: tuple[str, ...] = (
         *("auto_contrast", "brightness", "color", "contrast", "cutout", "cutout_abs", "equalize"),
-        *("identity", "invert", "posterize", "rotate", "sharpness", "shear_x", "shear_y"),
-        *("solarize", "solarize_add", "translate_x", "translate_y"),
+        *("identity", "posterize", "rotate", "sharpness", "shear_x", "shear_y", "solarize"),
+        *("translate_x", "translate_y"),
     )
     ranges: Literal["paper", "wide"] = "wide"
-    search: Literal["campal"] = "campal"
-    search_samples: int = bounded(128, 0)
+    search: Literal["campal", "repeats"] = "campal"
+    search_samples: int = bounded(96, 0)
     js_weight: float = bounded(1.0, 0)
     mix_weight: float = bounded(1.0, 0)
 
@@ -82,20 +82,20 @@ class Model:
 class Train:
     """One training, from scratch."""
 
-    steps: int = bounded(500, 0)
+    steps: int = bounded(400, 0)
     epochs: int = bounded(0, 0)
-    probe_fraction: float = bounded(0.2, 0, 1)
+    probe_fraction: float = bounded(0.15, 0, 1)
     batch_size: int = bounded(64, 1)
     loss: Literal["cross_entropy", "consistency"] = "cross_entropy"
     label_smoothing: float = bounded(0.2, 0, 1)
     optimizer: Literal["muon", "sgd"] = "muon"
-    learning_rate: float = bounded(0.2, 0)
+    learning_rate: float = bounded(0.16, 0)
     schedule: Literal["linear", "step"] = "linear"
     momentum: float = bounded(0.9, 0, 1)
     nesterov: bool = True
     weight_decay: float = bounded(2e-3, 0)
     fresh_views: bool = True
-    shift: float = bounded(0.07, 0, 0.5)
+    shift: float = bounded(0.04, 0, 0.5)
     flip: bool = False
 
     def __post_init__(self) -> None:

@@ -8,7 +8,7 @@ from campal_jax import keys, parallel, progress, settings
 from campal_jax.augment.views import Augmenter, PoolViews, Requests
 from campal_jax.learn.losses import virtual_loss_of
 from campal_jax.learn.scan import Scanner
-from campal_jax.learn.strength import Search, search_labeled, search_unlabeled
+from campal_jax.learn.strength import Search, search_labeled, search_unlabeled, strength_for_repeats
 from campal_jax.learn.train import Loss, Trainer
 from campal_jax.pool import Pool
 from campal_jax.strategies.base import SHOWN_PICKS, Fit, Query
@@ -25,19 +25,10 @@ class Campal:
     selector: Selector
 
     def fit(self, key: Key, pool: Pool) -> Fit:
-        """Trains a probe, chooses the labeled strength by Eq. 2, and trains on views of it."""
+        """Chooses the labeled strength, and trains on views of it."""
         augmenter = Augmenter.from_settings(self.augment)
         views = PoolViews(keys.derive(key, "views"), augmenter, pool.images, pool.labeled)
-        strengths = self.augment.labeled_strengths
-        search = Search(strengths[0], {})
-        if len(set(strengths)) > 1:
-            with progress.phase("probe"):
-                fraction = self.trainer.config.probe_fraction
-                probe = self.trainer.fit(keys.derive(key, "probe"), views, pool.labels, 0, fraction)
-            with progress.phase("labeled_search"):
-                search = search_labeled(
-                    keys.derive(key, "search"), Scanner(probe, views), pool.labels, self.augment
-                )
+        search = self._labeled_strength(key, views, pool.labels)
         trainer = self.trainer
         if trainer.config.loss == "consistency" and search.strength:
             loss = Loss(virtual_loss_of(self.augment), augmenter.total)
@@ -50,6 +41,20 @@ class Campal:
         """Chooses the unlabeled strength by Eq. 1, and the query from views of it."""
         labeled, unlabeled = (pool.images, pool.labeled), (pool.images, candidates)
         return acquire(key, self.augment, self.selector, model, labeled, unlabeled, k)
+
+    def _labeled_strength(self, key: Key, views: PoolViews, labels: Indices) -> Search:
+        strengths, trainer = self.augment.labeled_strengths, self.trainer
+        if len(set(strengths)) == 1:
+            return Search(strengths[0], {})
+        if self.augment.search == "repeats":
+            steps = trainer.num_steps(len(views) * views.augmenter.total)
+            return strength_for_repeats(steps * trainer.batch_size / len(views), strengths)
+        with progress.phase("probe"):
+            fraction = trainer.config.probe_fraction
+            probe = trainer.fit(keys.derive(key, "probe"), views, labels, 0, fraction)
+        with progress.phase("labeled_search"):
+            scanner = Scanner(probe, views)
+            return search_labeled(keys.derive(key, "search"), scanner, labels, self.augment)
 
 
 def acquire(

@@ -68,7 +68,7 @@ class ByScore(Selector):
     """Takes the candidates whose views' scores have the largest aggregate."""
 
     score: scores.Score
-    aggregations = ("min", "density", "sum", "max")
+    aggregations = ("density", "min", "sum", "max")
 
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """Ranks the candidates. MIN skips the views that cannot change the result."""
