@@ -5,13 +5,20 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import breadth, cycles, nets, selection, views
+from benchmarks import breadth, cycles, nets, sampling, selection, views
 from benchmarks.inputs import Inputs, describe_device
 from benchmarks.measure import isolated
 
 EVERYWHERE = [
     *(views.views, selection.selection, selection.noise, selection.plain, selection.memory),
-    *(cycles.cycle, nets.nets, breadth.start_up, breadth.strategies, breadth.scale),
+    *(
+        sampling.sampling,
+        cycles.cycle,
+        nets.nets,
+        breadth.start_up,
+        breadth.strategies,
+        breadth.scale,
+    ),
 ]
 GPU_ONLY = [cycles.paper_cycle, cycles.cifar10_run]
 BENCHMARKS = {function.__name__: function for function in EVERYWHERE + GPU_ONLY}

@@ -124,7 +124,10 @@ def viewable(rows: Array) -> Array:
 def take(rows: Array, indices: Indices) -> Array:
     """`rows[indices]`, gathered wherever `rows` lives."""
     rows = viewable(rows)
-    return jnp.take(rows, indices, axis=0) if isinstance(rows, jax.Array) else rows[indices]
+    if isinstance(rows, jax.Array):
+        return jnp.take(rows, indices, axis=0)
+    # A pass over a whole array asks for runs, which need no copy.
+    return rows[indices[0] : indices[-1] + 1] if (np.diff(indices) == 1).all() else rows[indices]
 
 
 def tiles(indices: Indices, size: int) -> Iterator[tuple[Indices, int]]:

@@ -82,6 +82,11 @@ def test_another_seed_gives_other_labels(tmp_path):
     assert a[0]["added"] != b[0]["added"]
 
 
+def test_queries_can_grow(config, tmp_path):
+    config.budget.growth = 2
+    assert [m["num_labeled"] for m in run(config, tmp_path)] == [12, 17, 27]
+
+
 def test_a_shortlist_limits_the_choice(tmp_path):
     whole, short = (
         run_on(tmp_path, str(size), stripes(), {"budget.candidates": size, "budget.cycles": 1})[0]

@@ -78,17 +78,16 @@ def test_no_labeled_images(strategy):
     pick(strategy, trained(), Pool(IMAGES))
 
 
-def test_takes_all_that_is_left_and_never_padding(strategy, settings):
-    budget = dataclasses.replace(settings.budget, query=500)
-    _, query = run_cycle(KEY, strategy, POOL, budget)
+def test_takes_all_that_is_left_and_never_padding(strategy):
+    _, query = run_cycle(KEY, strategy, POOL, 500, 20)
     assert sorted(query.indices) == list(range(10, 101))
 
 
-def test_nothing_compiles_after_the_first_cycle(strategy, settings):
-    run_cycle(KEY, strategy, POOL, settings.budget)
+def test_nothing_compiles_after_the_first_cycle(strategy):
+    run_cycle(KEY, strategy, POOL, 5, 0)
     grown = POOL.reveal(np.arange(10, 98), LABELS[10:98])
     with compilations() as compiled:
-        run_cycle(keys.derive(KEY, 1), strategy, grown, settings.budget)
+        run_cycle(keys.derive(KEY, 1), strategy, grown, 5, 0)
     assert not compiled
 
 

@@ -71,34 +71,58 @@ class Embeddings(NamedTuple):
         return parallel.round_up(max(views // self.features.shape[1], 1))
 
 
-def pairwise(a: Embeddings, b: Embeddings, kind: str) -> Distances:
-    """The set distance of every pair of two tiles. Pure, and holds N x V x W x M numbers."""
-    chex.assert_rank([a.features, b.features], 3)
-    chex.assert_equal_shape_suffix([a.features, b.features], 1)
-    if a.probabilities is None:
-        # |x|^2 + |y|^2 - 2xy cancels badly far from the origin, so move that to a data point.
-        origin = b.factors()[0][0, 0]
-        a, b = Embeddings(a.factors()[0] - origin), Embeddings(b.factors()[0] - origin)
-    # With b's samples on the last axis, both minima run over whole vectors.
-    b = jax.tree.map(lambda x: x.swapaxes(0, 1), b)
+class Block(NamedTuple):
+    """The far side of many distances, prepared once.
+
+    Its samples lie on the last axis but one of `views`, so that both minima run over whole vectors.
+    """
+
+    views: Embeddings
+    squared_norms: Float[jax.Array, "W M"]
+    origin: Float[jax.Array, " D"]
+
+
+@jax.jit
+def _prepare(b: Embeddings, anchor: Embeddings) -> Block:
+    # |x|^2 + |y|^2 - 2xy cancels badly far from the origin, so move that to a data point.
+    # Gradients cannot move, and have no common offset to remove.
+    origin = anchor.factors()[0][0, 0] * (b.probabilities is None)
+    views = jax.tree.map(lambda x: x.swapaxes(0, 1), b._replace(features=b.features - origin))
+    return Block(views, views.squared_norms(), origin)
+
+
+def block_of(source: Embeddings, rows: Indices, anchor: Embeddings) -> Block:
+    """`source`'s `rows` on every device. One `anchor` for all blocks makes them round alike."""
+    return parallel.replicate(_prepare(source.take(rows), anchor.take(np.zeros(1, int))))
+
+
+def to_block(a: Embeddings, block: Block, kind: str) -> Distances:
+    """The set distance of every pair of a tile and a block. Holds N x V x W x M numbers."""
+    chex.assert_rank(a.features, 3)
+    chex.assert_axis_dimension(a.features, -1, len(block.origin))
+    a = a._replace(features=a.features - block.origin)
     inner = (
         jnp.einsum("nvd,wmd->nvwm", x, y, precision="highest")
-        for x, y in zip(a.factors(), b.factors(), strict=True)
+        for x, y in zip(a.factors(), block.views.factors(), strict=True)
     )
-    ours, theirs = a.squared_norms(), b.squared_norms()
-    norms = ours[..., None, None] + theirs
-    squared = jnp.maximum(norms - 2 * functools.reduce(jnp.multiply, inner), 0)
+    ours, theirs = a.squared_norms(), block.squared_norms
+    squared = ours[..., None, None] + theirs - 2 * functools.reduce(jnp.multiply, inner)
+    distances = KINDS[kind](*(jnp.maximum(squared.min(axis), 0) for axis in (2, 1)))
     # XLA's minimum may pass over a NaN, which would hide a broken embedding.
-    finite = jnp.isfinite(ours.sum(1)[:, None] + theirs.sum(0))
-    return jnp.where(finite, KINDS[kind](squared.min(2), squared.min(1)), jnp.nan)
+    return jnp.where(jnp.isfinite(ours.sum(1)[:, None] + theirs.sum(0)), distances, jnp.nan)
+
+
+def pairwise(a: Embeddings, b: Embeddings, kind: str) -> Distances:
+    """The set distance of every pair of two tiles, as one pure function."""
+    return to_block(a, _prepare(b, b), kind)
 
 
 @functools.cache
-def pairwise_kernel(kind: str) -> Callable[[Embeddings, Embeddings], Distances]:
-    """`pairwise` on all devices, called as `kernel(b, a)`: each device takes some rows of `a`."""
+def block_kernel(kind: str) -> Callable[[Block, Embeddings], Distances]:
+    """`to_block` on all devices, called as `kernel(block, a)`: each takes some rows of `a`."""
     if kind not in KINDS:
         raise unknown("kind", kind, KINDS)
-    return parallel.spread(lambda b, a: pairwise(a, b, kind))
+    return parallel.spread(lambda block, a: to_block(a, block, kind))
 
 
 def checked_pair(a: Array, b: Array, names: tuple[str, str]) -> tuple[Embeddings, Embeddings]:
@@ -129,7 +153,7 @@ def set_distances(
     >>> set_distances([[[0.0], [1.0]]], [[[3.0]]], kind="chamfer")  # (9 + 4) + 4
     array([[17.]], dtype=float32)
     """
-    kernel = pairwise_kernel(kind)
+    kernel = block_kernel(kind)
     left, right = checked_pair(a, b, ("a", "b"))
     columns = np.arange(len(right.features))
     result = np.empty((len(left.features), len(columns)), np.float32)
@@ -137,6 +161,6 @@ def set_distances(
         return result
     width = min(right.tile_rows(1024), 1 << (len(columns) - 1).bit_length())
     for tile, count in parallel.tiles(columns, width):
-        found = left.map(kernel, parallel.replicate(right.take(tile)), views=1024)
+        found = left.map(kernel, block_of(right, tile, left), views=1024)
         result[:, tile[:count]] = found[:, :count]
     return require_finite(result, "a or b")

@@ -1,15 +1,11 @@
 """Core-set (Sener and Savarese, 2018): greedy farthest-first selection over sets of views."""
 
-import functools
-from collections.abc import Callable
-
-import jax
 import numpy as np
 from jaxtyping import Float
 
-from campal_jax import parallel
-from campal_jax.acquire.distances import Embeddings, checked_pair, pairwise, require_finite
-from campal_jax.acquire.nearest import Bounds, References, distances_to
+from campal_jax.acquire.distances import checked_pair, require_finite
+from campal_jax.acquire.likely import LikelyCenters, mean_views
+from campal_jax.acquire.nearest import BLOCK_VIEWS, Bounds, References, distances_to
 from campal_jax.acquire.ranking import top_k
 from campal_jax.arrays import as_count
 from campal_jax.types import Array, Indices
@@ -27,15 +23,17 @@ def k_center(
     array([1, 2])
     """
     pool, known = checked_pair(candidates, centers, ("candidates", "centers"))
-    picks, covered = References(pool, pool, kind), References(pool, known, kind)
+    picks, covered = References(pool, pool, kind), References(pool, known, kind, 2 * BLOCK_VIEWS)
     covered.indices.extend(range(len(known.features)))
     k = min(as_count(k, "k"), len(pool.features))
     if not k:
         return np.empty(0, int)
 
-    means = _mean_views(pool, "candidates")
+    means = mean_views(pool, "candidates")
+    groups: tuple[References | LikelyCenters, ...] = (picks, covered)
     if covered.indices:
-        bounds = _distances_to_likely_nearest(pool, means, known, kind)
+        likely = LikelyCenters(pool, means, known, kind)
+        bounds, groups = likely.first_bounds(), (picks, likely, covered)
     else:
         offsets = means - means.mean(0, dtype=np.float64).astype(np.float32)
         picks.indices.append(int(np.einsum("nvd,nvd->n", offsets, offsets).argmin()))
@@ -44,63 +42,33 @@ def k_center(
     while len(picks.indices) < k:
         # Masked, because in float32 a pick's distance to itself need not be 0.
         bounds[picks.indices[-1:]] = -np.inf
-        picks.indices.append(_farthest(bounds, (picks, covered)))
+        picks.indices.append(_farthest(bounds, groups))
     return np.array(picks.indices)
 
 
-def _farthest(bounds: Bounds, groups: tuple[References, ...]) -> int:
-    """Tightens the largest bounds until the largest of all is exact, and returns its row."""
+def _farthest(bounds: Bounds, groups: tuple[References | LikelyCenters, ...]) -> int:
+    """Tightens the largest bounds until the largest of all is exact, and returns its row.
+
+    `groups` run from the cheapest way of tightening to the dearest.
+    """
     counts = {group: group.tile_rows for group in groups}
+
+    def leading(group: References | LikelyCenters) -> Indices:
+        stale = np.flatnonzero(group.stale())
+        return stale[top_k(bounds[stale], counts[group])]
+
     while True:
         best = int(bounds.argmax())
         group = next((group for group in groups if group.stale(best)), None)
         if group is None:
             return best
-        stale = np.flatnonzero(group.stale())
-        rows = stale[top_k(bounds[stale], counts[group])]
-        # A row stops once it falls behind one that is already exact, or out of this batch.
         exact = ~np.logical_or.reduce([other.stale() for other in groups])
-        floor = max(bounds.max(where=exact, initial=0), bounds[rows[-1]])
-        group.tighten(bounds, rows, floor)
+        to_beat = bounds.max(where=exact, initial=0)
+        # A dear way waits until the cheaper ones are spent on all contenders in its batch.
+        rows = leading(group)
+        contenders = rows[bounds[rows] >= to_beat]
+        if (cheapest := next(g for g in groups if g.stale(contenders).any())) is not group:
+            group, rows = cheapest, leading(cheapest)
+        # A row stops once it cannot win, or falls out of this batch.
+        group.tighten(bounds, rows, max(to_beat, bounds[rows[-1]]))
         counts[group] *= 2
-
-
-_mean_kernel = parallel.spread(lambda _, sets: sets.factors()[0].mean(1, keepdims=True))
-
-
-def _mean_views(sets: Embeddings, name: str) -> Float[np.ndarray, "N 1 D"]:
-    if sets.features.shape[1] == 1:
-        return require_finite(np.asarray(sets.features, np.float32), name)
-    return require_finite(sets.map(_mean_kernel, None, views=2048), name)
-
-
-@parallel.spread
-def _closest_kernel(block: Embeddings, points: Embeddings) -> tuple[jax.Array, jax.Array]:
-    distances = pairwise(points, block, "standard")
-    return distances.min(1), distances.argmin(1)
-
-
-@functools.cache
-def _paired_kernel(kind: str) -> Callable[[None, tuple[Embeddings, Embeddings]], jax.Array]:
-    def one_pair(a: Embeddings, b: Embeddings) -> jax.Array:
-        return pairwise(Embeddings(a.features[None]), Embeddings(b.features[None]), kind)[0, 0]
-
-    return parallel.spread(lambda _, pairs: jax.vmap(one_pair)(*pairs))
-
-
-def _distances_to_likely_nearest(
-    pool: Embeddings, means: Float[np.ndarray, "N 1 D"], centers: Embeddings, kind: str
-) -> Bounds:
-    """Each candidate's distance to the centre with the nearest mean view: often its minimum."""
-    points, center_points = Embeddings(means), Embeddings(_mean_views(centers, "centers"))
-    rows = np.arange(len(means))
-    gaps, likely = np.full(len(rows), np.inf), np.zeros(len(rows), int)
-    for members, _ in parallel.tiles(np.arange(len(centers.features)), points.tile_rows(512)):
-        block = parallel.replicate(center_points.take(members))
-        found, where = points.map(_closest_kernel, block, views=1024)
-        gaps, likely = np.minimum(found, gaps), np.where(found < gaps, members[where], likely)
-    return parallel.map_tiles(
-        lambda tile: _paired_kernel(kind)(None, (pool.take(tile), centers.take(likely[tile]))),
-        rows,
-        pool.tile_rows(2048),
-    )

@@ -7,27 +7,34 @@ keep such a bound for every candidate, and tighten it only where it could change
 import numpy as np
 from jaxtyping import Bool, Float
 
-from campal_jax import parallel
-from campal_jax.acquire.distances import Embeddings, pairwise_kernel
+from campal_jax.acquire.distances import Block, Embeddings, block_kernel, block_of
 from campal_jax.types import Indices
 
 Bounds = Float[np.ndarray, " N"]
 # Few rows, since few need tightening at a time; yet enough for a product at full speed.
-_ROW_VIEWS, _BLOCK_VIEWS = 256, 1024
+ROW_VIEWS, BLOCK_VIEWS = 256, 1024
+
+
+def _narrowed(views: int, sets: Embeddings) -> int:
+    """Smaller tiles for sets of few views, whose full tiles would be mostly padding."""
+    return views * min(sets.features.shape[1], 8) // 8
 
 
 class References:
     """A growing list of samples of `source`, and how many of them each candidate has met."""
 
-    def __init__(self, candidates: Embeddings, source: Embeddings, kind: str) -> None:
+    def __init__(
+        self, candidates: Embeddings, source: Embeddings, kind: str, block_views: int = BLOCK_VIEWS
+    ) -> None:
         self.indices: list[int] = []
-        self.tile_rows = candidates.tile_rows(_ROW_VIEWS)
+        self._row_views = _narrowed(ROW_VIEWS, candidates)
+        self.tile_rows = candidates.tile_rows(self._row_views)
         self._candidates = candidates
         self._source = source
-        self._kernel = pairwise_kernel(kind)
-        self._block_size = source.tile_rows(_BLOCK_VIEWS)
+        self._kernel = block_kernel(kind)
+        self._block_size = source.tile_rows(_narrowed(block_views, source))
         self._met = np.zeros(len(candidates.features), np.int32)
-        self._blocks: dict[int, tuple[int, Embeddings]] = {}
+        self._blocks: dict[int, tuple[int, Block]] = {}
 
     def stale(self, rows: Indices | int | slice = slice(None)) -> Bool[np.ndarray, "..."]:
         """Whether each of `rows` has yet to meet some reference."""
@@ -52,11 +59,13 @@ class References:
         if self._blocks.get(start, (0,))[0] != end:
             # Repeating references fills the block without changing any minimum.
             members = np.resize(self.indices[start:end], self._block_size)
-            self._blocks[start] = end, parallel.replicate(self._source.take(members))
-        return self._candidates.map(self._kernel, self._blocks[start][1], _ROW_VIEWS, rows).min(1)
+            self._blocks[start] = end, block_of(self._source, members, self._candidates)
+        return self._candidates.map(
+            self._kernel, self._blocks[start][1], self._row_views, rows
+        ).min(1)
 
 
 def distances_to(candidates: Embeddings, row: int, kind: str) -> Bounds:
     """Every candidate's set distance to the candidate at `row`."""
-    reference = parallel.replicate(candidates.take(np.array([row])))
-    return candidates.map(pairwise_kernel(kind), reference, views=2048)[:, 0]
+    reference = block_of(candidates, np.array([row]), candidates)
+    return candidates.map(block_kernel(kind), reference, views=2048)[:, 0]

@@ -27,7 +27,7 @@ _OURS = {
 }
 _OUR_EXCEPTIONS: dict[str, dict[str, Any]] = {
     # On held-out images, no aggregation of views chose better than the originals' margin.
-    "fashion_mnist": {"augment.unlabeled_strengths": 0, "train.steps": 1000},
+    "fashion_mnist": {"augment.unlabeled_strengths": 0, "train.steps": 800},
     "cifar100": {
         "budget.candidates": 10_000,
         "model.widths": (64, 128, 256),

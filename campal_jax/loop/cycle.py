@@ -14,14 +14,14 @@ def first_query(key: Key, pool: Pool, budget: settings.Budget) -> Indices:
 
 
 def run_cycle(
-    key: Key, strategy: Strategy, pool: Pool, budget: settings.Budget
+    key: Key, strategy: Strategy, pool: Pool, k: int, shortlist: int
 ) -> tuple[Fit, Query]:
-    """Trains on the pool's labels, and asks for `budget.query` more, or for all that are left."""
+    """Trains on the pool's labels, and asks for `k` more, or for all that are left."""
     fit = strategy.fit(keys.derive(key, "fit"), pool)
     # A shortlist no longer than the query would leave the strategy no choice.
-    size = budget.candidates if budget.candidates > budget.query else 0
+    size = shortlist if shortlist > k else 0
     candidates = keys.subset(keys.derive(key, "candidates"), pool.unlabeled, size)
     if not len(candidates):
         return fit, Query(candidates, NO_VIEWS, np.empty((0, 1, *pool.images.shape[1:]), np.uint8))
-    k = min(budget.query, len(candidates))
+    k = min(k, len(candidates))
     return fit, strategy.select(keys.derive(key, "select"), pool, fit.model, candidates, k)

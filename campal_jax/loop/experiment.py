@@ -78,18 +78,19 @@ def _remaining_cycles(
     settings: Settings, dataset: Dataset, store: Store, history: list[Metrics], verbose: bool
 ) -> Iterator[Metrics]:
     """Runs and saves the cycles that `history` lacks, and adds each to it."""
-    root = jax.random.key(settings.seed)
+    root, budget = jax.random.key(settings.seed), settings.budget
     strategy = build_strategy(settings, len(dataset.class_names))
     pool, test_images = Pool(parallel.resident(dataset.x_train)), parallel.resident(dataset.x_test)
     for metrics in history:
         pool = pool.reveal(metrics["added"], dataset.y_train[metrics["added"]])
-    first = first_query(keys.derive(root, "first"), pool, settings.budget)
+    first = first_query(keys.derive(root, "first"), pool, budget)
     added = np.array(history[-1]["queried"], int) if history else first
 
-    while len(history) < settings.budget.cycles and len(added):
+    while len(history) < budget.cycles and len(added):
         cycle, pool = len(history), pool.reveal(added, dataset.y_train[added])
+        k = budget.query_size(cycle)
         with progress.recording(verbose) as seconds:
-            fit, query = run_cycle(keys.derive(root, cycle), strategy, pool, settings.budget)
+            fit, query = run_cycle(keys.derive(root, cycle), strategy, pool, k, budget.candidates)
             with progress.phase("test"):
                 predicted = fit.model(test_images).logits.argmax(-1)
             with progress.phase("save"):

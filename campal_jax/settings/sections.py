@@ -28,8 +28,13 @@ class Budget:
 
     initial: int = bounded(200, 1)
     query: int = bounded(200, 1)
+    growth: float = bounded(1.0, 1, 10)
     cycles: int = bounded(5, 1)
     candidates: int = bounded(1500, 0)
+
+    def query_size(self, cycle: int) -> int:
+        """How many labels `cycle` asks for."""
+        return round(self.query * self.growth**cycle)
 
 
 @dataclasses.dataclass(frozen=True)
