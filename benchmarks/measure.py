@@ -55,8 +55,6 @@ def _measure(prepare: Callable[..., Work], arguments: tuple, repeats: int) -> Me
         result = work()
         seconds.append(time.perf_counter() - start)
     stop.set()
-    for child in multiprocessing.active_children():
-        child.terminate()
     peak = max(max(resident) - resident[0], _device_peak() - on_device)
     return Measurement(seconds[0], statistics.median(seconds[1:] or seconds), peak / 1e6, result)
 
