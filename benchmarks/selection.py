@@ -57,13 +57,14 @@ def activeml(source: Path, second: str, _: str) -> Work:
         def predict_proba(self, _: np.ndarray) -> np.ndarray:
             return other
 
-    return lambda: Badge().query(features, unknown, Known(), False, batch_size=PICKS).tolist()
+    return lambda: list(Badge().query(features, unknown, Known(), False, batch_size=PICKS))
 
 
 def _agreement(second: str, mine: list[int], theirs: list[int]) -> str:
     if second != "centers":
         return "same first" if mine[0] == theirs[0] else "other first"
-    return "same" if mine == theirs else f"{len(set(mine) & set(theirs))} of {PICKS} shared"
+    moved = sum(a != b for a, b in zip(mine, theirs, strict=True))
+    return f"{len(set(mine) & set(theirs))} shared, {moved} in other places" if moved else "same"
 
 
 def _with_views(inputs: Inputs, noise: bool) -> Iterator[list[object]]:

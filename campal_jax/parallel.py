@@ -1,6 +1,7 @@
 """Where arrays live and how work spreads over devices. The one place that calls `pmap`."""
 
 import functools
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -114,6 +115,13 @@ def resident(rows: Array) -> Array:
     """Keeps `rows` on the device if they fit in a quarter of its memory, and else on the host."""
     limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
     return jnp.asarray(rows) if rows.nbytes <= limit // 4 else np.asarray(rows)
+
+
+def empty_bytes(shape: tuple[int, ...]) -> np.ndarray:
+    """An empty uint8 array, aligned so that JAX on CPU adopts it without a copy."""
+    size = math.prod(shape)
+    memory = np.empty(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].reshape(shape)
 
 
 def viewable(rows: Array) -> Array:

@@ -215,4 +215,4 @@ def test_the_report_is_whole_and_keeps_text_as_text(tmp_path):
     assert f"{history[-1]['test_accuracy']:.2%}" in page
     assert (page.count("<polyline"), page.count('src="data:image/png')) == (3, 3)
     assert "&lt;script&gt;" in page
-    assert not any(text in page for text in ("<script", "<i>", "http"))
+    assert not any(text in page for text in ("<script", "<i>", 'src="http', "href="))

@@ -50,6 +50,13 @@ def test_distances_over_several_tiles_and_far_from_the_origin(kind, offset):
     np.testing.assert_allclose(set_distances(a, jnp.asarray(b), kind=kind), expected, 1e-4, 1e-3)
 
 
+@every_kind
+def test_distances_under_jit(kind):
+    a, b = clustered(0, 7), clustered(1, 3, views=5)
+    ours = jax.jit(set_distances, static_argnames="kind")(a, b, kind=kind)
+    np.testing.assert_allclose(ours, brute_force.set_distances(a, b, kind), 1e-4, 1e-3)
+
+
 @given(kinds, seeds)
 def test_distances_are_symmetric_and_ignore_the_order_of_views(kind, seed):
     a, b = clustered(seed, 8), clustered(seed + 1, 8)

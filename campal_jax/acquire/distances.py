@@ -145,16 +145,19 @@ def require_finite(values: np.ndarray, name: str) -> np.ndarray:
 
 def set_distances(
     a: Float[Array, "N V D"], b: Float[Array, "M W D"], *, kind: str
-) -> Float[np.ndarray, "N M"]:
+) -> Float[Array, "N M"]:
     """The "standard", "chamfer" or "hausdorff" distance from each set of `a` to each of `b`.
 
-    Works through tiles, so it needs little memory beyond its result.
+    Works through tiles, so it needs little memory beyond its result. Works under `jit` too.
 
     >>> set_distances([[[0.0], [1.0]]], [[[3.0]]], kind="chamfer")  # (9 + 4) + 4
     array([[17.]], dtype=float32)
     """
     kernel = block_kernel(kind)
     left, right = checked_pair(a, b, ("a", "b"))
+    if any(isinstance(x, jax.core.Tracer) for x in (a, b)):
+        block = _prepare(right, right)
+        return jax.lax.map(lambda x: to_block(Embeddings(x[None]), block, kind)[0], left.features)
     columns = np.arange(len(right.features))
     result = np.empty((len(left.features), len(columns)), np.float32)
     if not result.size:

@@ -18,7 +18,7 @@ from campal_jax.augment.operators import mixup
 from campal_jax.augment.policy import RANGES, TABLE_5, Operator
 from campal_jax.augment.stack import stack_operators
 from campal_jax.names import resolve
-from campal_jax.types import Array, Images, Indices, Key
+from campal_jax.types import Images, Indices, Key
 
 Numbers = Int[np.ndarray, "..."]
 
@@ -135,7 +135,7 @@ def make_views(
     strength: int,
     num_views: int,
     operators: tuple[Operator, ...] = Augmenter.operators,
-) -> UInt8[Array, "N V H W C"]:
+) -> UInt8[jax.Array, "N V H W C"]:
     """Single-image views: each stacks `strength` operators drawn from Table 5.
 
     A view depends on the key, the image's index and the view's number alone. Works under `jit`.
@@ -150,7 +150,7 @@ def make_views(
     shape = (len(images), num_views, *images.shape[1:])
     rows, views, _ = Requests.grid(np.arange(len(images))[:, None], 1 + np.arange(num_views), 0)
     if not len(rows):
-        return np.zeros(shape, np.uint8)
+        return jnp.zeros(shape, np.uint8)
     if any(isinstance(x, jax.core.Tracer) for x in (key, images, strength)):
         batch = (jnp.asarray(images)[rows], rows, views, jnp.full(len(rows), strength))
         return stack_operators(operators, key, *batch).reshape(shape)
@@ -162,7 +162,7 @@ def make_views(
         parts = [pool.render(requests.take(tile))[:count] for tile, count in tiles]
         return jnp.concatenate(parts).reshape(shape)
 
-    result = np.empty((len(rows), *shape[2:]), np.uint8)
+    result = parallel.empty_bytes((len(rows), *shape[2:]))
 
     def fill(tile: Indices, count: int) -> None:
         result[tile[0] : tile[0] + count] = np.asarray(pool.render(requests.take(tile)))[:count]
@@ -170,4 +170,4 @@ def make_views(
     # One tile keeps one core busy: its runs are too short for XLA to share out.
     with ThreadPoolExecutor(os.cpu_count()) as threads:
         list(threads.map(fill, *zip(*tiles, strict=True)))
-    return result.reshape(shape)
+    return jax.device_put(result.reshape(shape))

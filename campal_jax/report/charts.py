@@ -1,8 +1,10 @@
-"""Line charts as geometry for an inline SVG, which stays sharp and needs no plotting library."""
+"""Line charts as SVG, which stays sharp in a page and spares every run a plotting library."""
 
 import dataclasses
 import math
 from collections.abc import Mapping, Sequence
+
+from campal_jax.report import TEMPLATES
 
 WIDTH, HEIGHT = 480, 300
 _LEFT, _RIGHT, _TOP, _BOTTOM = 56, 18, 30, 46
@@ -33,28 +35,19 @@ class Axis:
         return round(self.start + share * (self.end - self.start), 1)
 
 
-@dataclasses.dataclass(frozen=True)
-class Chart:
-    """Named lines over shared x values."""
-
-    x: Axis
-    y: Axis
-    lines: Mapping[str, Sequence[tuple[float, float]]]
-    width: int = WIDTH
-    height: int = HEIGHT
-
-
 def line_chart(
     x_label: str,
-    xs: Sequence[float],
     y_label: str,
-    lines: Mapping[str, Sequence[float]],
+    lines: Mapping[str, Mapping[int, float]],
     y_includes: Sequence[float] = (),
-) -> Chart:
-    """Lays out `lines`, on a y axis that also reaches `y_includes`."""
-    ys = [*y_includes, *(y for line in lines.values() for y in line)]
-    return Chart(
-        Axis.covering(x_label, xs, _LEFT, WIDTH - _RIGHT),
-        Axis.covering(y_label, ys, HEIGHT - _BOTTOM, _TOP),
-        {name: list(zip(xs, line, strict=True)) for name, line in lines.items()},
+) -> str:
+    """An SVG of named lines, each a map from x to y. The y axis also reaches `y_includes`."""
+    xs = [x for line in lines.values() for x in line]
+    ys = [*y_includes, *(y for line in lines.values() for y in line.values())]
+    return TEMPLATES.get_template("chart.svg").render(
+        x=Axis.covering(x_label, xs, _LEFT, WIDTH - _RIGHT),
+        y=Axis.covering(y_label, ys, HEIGHT - _BOTTOM, _TOP),
+        lines=lines,
+        width=WIDTH,
+        height=HEIGHT,
     )

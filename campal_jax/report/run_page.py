@@ -6,10 +6,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 from PIL import Image
 
+from campal_jax.report import TEMPLATES
 from campal_jax.report.charts import line_chart
 from campal_jax.settings import flatten
 from campal_jax.strategies.base import SHOWN_PICKS
@@ -34,31 +34,20 @@ def render_run(
     config: Mapping[str, Any], history: Sequence[Mapping[str, Any]], sheets: Mapping[int, bytes]
 ) -> str:
     """The page for a run's `config.json`, its metrics, and each cycle's `view_sheet`."""
-
-    def column(key: str, scale: int = 1) -> list[float]:
-        return [metrics[key] * scale for metrics in history]
-
-    accuracy = {"Test accuracy": column("test_accuracy", 100)}
+    accuracy = {"Accuracy": {m["num_labeled"]: 100 * m["test_accuracy"] for m in history}}
     strengths = {
-        "Labeled (Eq. 2)": column("labeled_strength"),
-        "Unlabeled (Eq. 1)": column("unlabeled_strength"),
+        f"{pool.capitalize()} pool": {m["cycle"] + 1: m[f"{pool}_strength"] for m in history}
+        for pool in ("labeled", "unlabeled")
     }
     searched = [*config["augment"]["labeled_strengths"], *config["augment"]["unlabeled_strengths"]]
-    cycles = range(1, len(history) + 1)
-    templates = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    return templates.get_template("run_page.html").render(
+    return TEMPLATES.get_template("run_page.html").render(
         config=config,
         settings=flatten(config),
         data_name=Path(config["data"]["path"]).name or config["data"]["name"],
         history=history,
         shown=SHOWN_PICKS,
-        curve=line_chart("Labels", column("num_labeled"), "Accuracy (%)", accuracy),
-        strengths=line_chart("Cycle", cycles, "Strength", strengths, [0, *searched]),
+        curve=line_chart("Labels", "Accuracy (%)", accuracy),
+        strengths=line_chart("Cycle", "Strength", strengths, [0, *searched]),
         sheets={
             cycle: (base64.b64encode(png).decode(), Image.open(io.BytesIO(png)).width)
             for cycle, png in sheets.items()
