@@ -1,18 +1,22 @@
-"""One device against four. Run as a script, this file prints what it computes."""
+"""One device against four, and the accelerators' code paths. Each needs a process of its own."""
 
 import json
-import sys
 
 import jax
 import numpy as np
 import pytest
 
 import campal_jax
-from campal_jax import keys
+from campal_jax import keys, parallel
+from campal_jax.augment.views import Augmenter
+from campal_jax.loop.cycle import run_cycle
 from campal_jax.pool import Pool
 from campal_jax.strategies import build_strategy
 from campal_jax.strategies.selectors import SELECTORS
 from tests.support import KEY, finish, python, stripes, tiny_settings
+
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="compares CPU devices")
+FEW = Augmenter.from_settings(tiny_settings().augment).operators
 
 
 def compute():
@@ -37,18 +41,51 @@ def compute():
     return {"exact": exact, "close": close, "batch": batch}
 
 
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="compares CPU devices")
-def test_one_and_four_devices_agree(tmp_path):
-    job = python("-m", "tests.test_devices", str(tmp_path / "four.json"), devices=4)
-    one = compute()
-    finish(job)
-    four = json.loads((tmp_path / "four.json").read_text())
+def run_as_on_an_accelerator():
+    """Fused steps, bfloat16, large tiles and device-resident arrays, though on the CPU."""
+    parallel.on_cpu = lambda: False
+    data = stripes()
+    images = jax.numpy.asarray(data["x_train"])
+    pool = Pool(images).reveal(np.arange(13), data["y_train"][:13])
+    strategy = build_strategy(tiny_settings({"augment.labeled_strengths": 1, "train.steps": 3}), 3)
+    _, query = run_cycle(KEY, strategy, pool, 5, 20)
+    sets = images[..., 0] / 255
+    return {
+        "fused": strategy.trainer.fuse_steps,
+        "query": query.indices.tolist(),
+        "views": campal_jax.make_views(
+            KEY, images[:3], strength=2, num_views=3, operators=FEW
+        ).tolist(),
+        "centers": campal_jax.k_center(sets, sets[:4], 2, kind="chamfer").tolist(),
+        "badge": campal_jax.badge(KEY, sets, jax.nn.softmax(sets), 2, kind="chamfer").tolist(),
+    }
+
+
+def start(function, devices):
+    code = f"import json, {__name__} as m; print(json.dumps(m.{function.__name__}()))"
+    return python("-c", code, devices=devices)
+
+
+def result(job):
+    return json.loads(finish(job).splitlines()[-1])
+
+
+def test_one_and_four_devices_agree():
+    job = start(compute, devices=4)
+    one, four = compute(), result(job)
     assert (one["batch"], four["batch"]) == (50, 52)
     assert one["exact"] == four["exact"]
     for name, values in one["close"].items():
         np.testing.assert_allclose(four["close"][name], values, atol=2e-4, err_msg=name)
 
 
-if __name__ == "__main__":
-    with open(sys.argv[1], "w") as file:  # noqa: PTH123
-        json.dump(compute(), file)
+def test_the_accelerator_paths_agree_with_the_cpu_ones():
+    theirs, images = result(start(run_as_on_an_accelerator, devices=2)), stripes()["x_train"]
+    sets = np.float32(images[..., 0] / 255)
+    assert theirs["fused"]
+    assert len(set(theirs["query"]) - set(range(13))) == 5
+    views = campal_jax.make_views(KEY, images[:3], strength=2, num_views=3, operators=FEW)
+    assert theirs["views"] == views.tolist()
+    assert theirs["centers"] == campal_jax.k_center(sets, sets[:4], 2, kind="chamfer").tolist()
+    picks = campal_jax.badge(KEY, sets, jax.nn.softmax(sets), 2, kind="chamfer")
+    assert theirs["badge"] == picks.tolist()

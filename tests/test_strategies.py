@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 
+import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +14,7 @@ import campal_jax
 from campal_jax import UserError, keys
 from campal_jax.augment.views import Augmenter, PoolViews, Requests
 from campal_jax.loop.cycle import run_cycle
+from campal_jax.models import Backbone
 from campal_jax.pool import Pool
 from campal_jax.strategies import build_strategy
 from campal_jax.strategies.selectors import SELECTORS, build_selector
@@ -156,3 +158,26 @@ def test_select_takes_what_there_is():
 def test_a_model_of_the_wrong_form_is_named():
     with pytest.raises(UserError, match="must return logits"):
         campal_jax.select(KEY, lambda images: np.zeros(len(images)), IMAGES, 3, **AUGMENT)
+
+
+class TwoLayers(Backbone):
+    def make_stages(self):
+        return [Perceptron(), Perceptron()]
+
+
+class Perceptron(nn.Module):
+    @nn.compact
+    def __call__(self, x, train):
+        return nn.relu(nn.Dense(6)(x))
+
+
+def darken(image, draws):
+    return image // 2
+
+
+def test_a_users_backbone_and_operator_are_named_by_their_module():
+    names = {"model.name": f"{__name__}:TwoLayers", "augment.operators": f"{__name__}:darken"}
+    fixed = {"augment.labeled_strengths": 1, "augment.unlabeled_strengths": 2}
+    fit, query = run_cycle(KEY, build_strategy(tiny_settings(names | fixed), 3), POOL, 4, 0)
+    assert fit.model(IMAGES).features.shape == (101, 6)
+    np.testing.assert_array_equal(query.views[:, 1], IMAGES[query.indices] // 4)

@@ -14,7 +14,7 @@ from campal_jax.errors import UserError
 
 def load_config(source: str, overrides: Mapping[str, str]) -> ConfigDict:
     """The config that `source` names, a file or a recipe, with the overrides' text in place."""
-    match = re.fullmatch(r"(.+\.py)(?::(.*))?", source)
+    match = re.fullmatch(r"(.+\.py)(?::(.*))?", source, re.IGNORECASE)
     config = _from_file(Path(match[1]).expanduser(), match[2]) if match else get_config(source)
     return to_config(to_settings(config, overrides))
 
