@@ -60,7 +60,10 @@ def _pmap(function: Callable[[Any, Any], T], shared: Any, rows: Any, out_axes: i
     # leaves' whenever the two counts happen to agree, and silently maps the wrong arrays.
     axes = (None,) * len(jax.tree.leaves(shared)) + (0,) * len(jax.tree.leaves(rows))
     return jax.pmap(
-        lambda *flat: function(*structure.unflatten(flat)), AXIS, in_axes=axes, out_axes=out_axes
+        lambda *flat: function(*jax.tree.unflatten(structure, flat)),
+        AXIS,
+        in_axes=axes,
+        out_axes=out_axes,
     )(*leaves)
 
 

@@ -153,7 +153,7 @@ def make_views(
         return jnp.zeros(shape, np.uint8)
     if any(isinstance(x, jax.core.Tracer) for x in (key, images, strength)):
         batch = (jnp.asarray(images)[rows], rows, views, jnp.full(len(rows), strength))
-        return stack_operators(operators, key, *batch).reshape(shape)
+        return jnp.reshape(stack_operators(operators, key, *batch), shape)
 
     pool = PoolViews(key, Augmenter(num_views, 0, operators), images, np.arange(len(images)))
     requests = Requests.grid(rows, views, strength)
