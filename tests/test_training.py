@@ -51,12 +51,18 @@ def test_learns_in_bfloat16_as_on_accelerators(monkeypatch):
 
 def test_fused_steps_equal_single_ones():
     # A block holds 32 steps, so this ends part of the way through the second.
-    trainer = build_strategy(tiny_settings({"train.steps": 37}), 3).trainer
-    single, fused = (
-        dataclasses.replace(trainer, fuse_steps=fuse).fit(KEY, VIEWS, POOL.labels, 2).variables
-        for fuse in (False, True)
-    )
-    chex.assert_trees_all_close(single, fused, atol=1e-3)
+    # Gentle SGD, because Muon at full rate magnifies a difference in rounding.
+    gentle = {"train.steps": 37, "train.optimizer": "sgd", "train.learning_rate": 0.01}
+    trainer = build_strategy(tiny_settings(gentle), 3).trainer
+
+    def trained(fuse, fraction=1):
+        changed = dataclasses.replace(trainer, fuse_steps=fuse)
+        return changed.fit(KEY, VIEWS, POOL.labels, 2, fraction).variables
+
+    fused = trained(True)
+    chex.assert_trees_all_close(trained(False), fused, atol=1e-4)
+    with pytest.raises(AssertionError):
+        chex.assert_trees_all_close(trained(False, 36 / 37), fused, atol=1e-3)
 
 
 def test_a_nan_loss_stops_the_training():
