@@ -76,7 +76,7 @@ def every_strategy() -> Work:
         )
         return time.perf_counter() - start
 
-    variants = [*((name, "auto") for name in SELECTORS), ("margin", "density")]
+    variants = [*((name, "auto") for name in SELECTORS), ("margin", "min")]
     return lambda: {variant: (query(*variant), query(*variant)) for variant in variants}
 
 

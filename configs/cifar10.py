@@ -1,4 +1,9 @@
-"""Our recipe."""
+"""Our recipe for CIFAR-10: the fast net, views on both pools, and Margin with DENSITY.
+
+python -m campal_jax.main --config=configs/cifar10.py
+
+It is sized for a GPU. docs/results.md has a shortened run on CPU.
+"""
 
 from ml_collections import ConfigDict
 

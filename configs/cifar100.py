@@ -1,4 +1,9 @@
-"""Our recipe."""
+"""Our recipe for CIFAR-100: that for CIFAR-10, wider and longer, on the paper's larger budget.
+
+python -m campal_jax.main --config=configs/cifar100.py
+
+It is sized for a GPU. Its accuracy has not been measured.
+"""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,9 @@
-"""Our recipe."""
+"""The quick start: CAMPAL with both searches, on the shipped Fashion-MNIST sample.
+
+python -m campal_jax.main
+
+It is sized for a laptop's CPU. docs/results.md has its time and accuracy.
+"""
 
 from ml_collections import ConfigDict
 

@@ -1,4 +1,9 @@
-"""Our recipe."""
+"""Our recipe for Fashion-MNIST: the fast net, views in training, and Margin on the originals.
+
+python -m campal_jax.main --config=configs/fashion_mnist.py
+
+A CPU will do. docs/results.md has its time and accuracy.
+"""
 
 from ml_collections import ConfigDict
 

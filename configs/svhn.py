@@ -1,4 +1,9 @@
-"""Our recipe."""
+"""Our recipe for SVHN: that for CIFAR-10, with smaller shifts and no flips.
+
+python -m campal_jax.main --config=configs/svhn.py
+
+It is sized for a GPU. Its accuracy has not been measured.
+"""
 
 from ml_collections import ConfigDict
 
