@@ -1,5 +1,6 @@
 """One cycle of the paper's protocol in PyTorch: as it is usually written, and tuned."""
 
+import copy
 import os
 import random
 from collections.abc import Iterable, Iterator
@@ -24,7 +25,7 @@ class PillowViews(torch.utils.data.Dataset):
         self.images, self.targets, self.strength, self.train = images, targets, strength, train
         self.count = VIEWS if strength else 1
         self.batches: Iterable[Batch] = torch.utils.data.DataLoader(
-            self,
+            copy.copy(self),  # Without a reference cycle, so that workers end with their loader.
             BATCH if train else INFERENCE_BATCH,
             shuffle=train,
             num_workers=min(os.cpu_count() or 1, 12),
