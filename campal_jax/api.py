@@ -11,8 +11,8 @@ from campal_jax.augment.views import Augmenter, PoolViews
 from campal_jax.errors import UserError
 from campal_jax.learn.scan import Scanner
 from campal_jax.learn.strength import Search, search_labeled, search_unlabeled
-from campal_jax.strategies.campal import acquire
-from campal_jax.strategies.selectors import build_selector
+from campal_jax.strategies import build_selector, strategy_type
+from campal_jax.strategies.campal import Campal, survey
 from campal_jax.types import Images, Indices, Key, Predict
 
 
@@ -23,6 +23,7 @@ def select(
     k: int,
     *,
     labeled: Images | None = None,
+    labels: ArrayLike | None = None,
     strategy: str = settings.Strategy.name,
     aggregation: str = "auto",
     **augment: Any,
@@ -30,17 +31,25 @@ def select(
     """The indices of the `k` images of `unlabeled` to label next, best first.
 
     `model` maps a batch of uint8 `[B, H, W, C]` images to `(logits, features)`, or to logits
-    alone. Core-set starts from the images in `labeled`. `augment` takes the keys of a config's
-    `augment` section, such as `unlabeled_strengths=2`.
+    alone. Core-set, CoreGCN, TypiClust and SRAAL look at the images in `labeled`, and SRAAL at
+    their `labels`. `augment` takes the keys of a config's `augment` section, such as
+    `unlabeled_strengths=2`.
     """
+    if strategy_type(strategy) is not Campal:
+        raise UserError(
+            f"{strategy} changes how the model is trained, so it cannot choose for a finished "
+            "one. Use campal_jax.run, with your net as model.name."
+        )
     selector, views = build_selector(strategy, aggregation), _augment(augment)
     unlabeled = as_images(unlabeled, "unlabeled")
     labeled = unlabeled[:0] if labeled is None else as_images(labeled, "labeled")
+    classes = None if labels is None else _classes(labels, len(labeled))
     k = min(as_count(k, "k"), len(unlabeled))
     if not k:
         return np.empty(0, int)
     known, candidates = ((images, np.arange(len(images))) for images in (labeled, unlabeled))
-    return acquire(key, views, selector, model, known, candidates, k).indices
+    scene, _ = survey(key, views, selector, model, known, candidates)
+    return selector(keys.derive(key, "select"), scene._replace(labels=classes), k)
 
 
 def unlabeled_strength(key: Key, model: Predict, images: Images, **augment: Any) -> Search:
@@ -54,10 +63,15 @@ def labeled_strength(
 ) -> Search:
     """Eq. 2 on `images`, whose `labels` index the logits: the strength and the objectives."""
     views = _augment(augment)
-    scanner, classes = _scanner(key, model, images, views), np.asarray(labels).ravel()
-    if len(classes) != len(images) or classes.dtype.kind not in "iu" or classes.min() < 0:
-        raise UserError(f"labels must be {len(images)} class numbers from 0, one for each image.")
-    return search_labeled(key, scanner, classes, views)
+    scanner = _scanner(key, model, images, views)
+    return search_labeled(key, scanner, _classes(labels, len(images)), views)
+
+
+def _classes(labels: ArrayLike, count: int) -> Indices:
+    classes = np.asarray(labels).ravel()
+    if len(classes) != count or (count and (classes.dtype.kind not in "iu" or classes.min() < 0)):
+        raise UserError(f"labels must be {count} class numbers from 0, one for each image.")
+    return classes
 
 
 def _augment(values: dict[str, Any]) -> settings.Augment:

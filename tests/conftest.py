@@ -1,5 +1,10 @@
+import os
+import shutil
+import tempfile
+
 import chex  # noqa: F401 (defines the flag below)
 import hypothesis
+import jax
 import numpy as np
 import pytest
 from absl.flags import FLAGS
@@ -12,6 +17,21 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=25, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    """Compiling is most of the suite's time, so its processes share a cache for this one run."""
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        return
+    folder = tempfile.mkdtemp()
+    config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    for name, value in {
+        "jax_compilation_cache_dir": folder,
+        "jax_persistent_cache_min_compile_time_secs": 0.15,
+        "jax_compilation_cache_max_size": 2**33,  # A limit makes JAX lock the folder.
+    }.items():
+        jax.config.update(name, value)
+        os.environ[name.upper()] = str(value)
 
 
 @pytest.fixture

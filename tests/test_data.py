@@ -47,7 +47,7 @@ def test_the_shipped_sample():
     ],
 )
 def test_other_forms_equal_the_clean_one(tmp_path, arrays):
-    assert load(tmp_path, arrays).fingerprint() == load(tmp_path, GREY).fingerprint()
+    assert load(tmp_path, arrays).fingerprint == load(tmp_path, GREY).fingerprint
 
 
 @pytest.mark.parametrize(

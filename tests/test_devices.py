@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 
 import campal_jax
-from campal_jax import keys, parallel
+from campal_jax import parallel
 from campal_jax.augment.views import Augmenter
 from campal_jax.loop.cycle import run_cycle
 from campal_jax.pool import Pool
-from campal_jax.strategies import build_strategy
-from campal_jax.strategies.selectors import SELECTORS
+from campal_jax.strategies import STRATEGIES, build_strategy
 from tests.support import KEY, finish, python, stripes, tiny_settings
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="compares CPU devices")
@@ -25,13 +24,18 @@ def compute():
     images = jax.device_put(data["x_train"], jax.devices()[-1])
     sets = jax.device_put(np.float32(data["x_train"][..., 0]) / 255, jax.devices()[-1])
     pool = Pool(images).reveal(np.arange(13), data["y_train"][:13])
-    fit = build_strategy(tiny_settings({"train.steps": 5}), 3).fit(KEY, pool)
     exact = {"views": campal_jax.make_views(KEY, images[:3], strength=3, num_views=3).tolist()}
-    for name in SELECTORS:
-        strategy = build_strategy(tiny_settings({"strategy.name": name}), 3)
-        query = strategy.select(keys.derive(KEY, 1), pool, fit.model, pool.unlabeled, 6)
+    later = {}
+    for name in reversed(STRATEGIES):
+        # Gentle SGD, because Muon at full rate magnifies a difference in rounding.
+        gentle = {"train.steps": 5, "train.optimizer": "sgd", "train.learning_rate": 0.02}
+        strategy = build_strategy(tiny_settings({"strategy.name": name} | gentle), 3)
+        _, query = run_cycle(KEY, strategy, pool, {}, 6, 0)
         exact[name] = query.indices.tolist()
-    close = {
+        grown = pool.reveal(query.indices, data["y_train"][query.indices])
+        later[name] = strategy.fit(KEY, grown, query.state).model(images).logits.tolist()
+    fit, query = run_cycle(KEY, build_strategy(tiny_settings({"train.steps": 5}), 3), pool, {}, 6, 0)
+    close = later | {
         "logits": fit.model(images).logits.tolist(),
         "labeled_objective": list(fit.search.objectives.values()),
         "unlabeled_objective": list(query.search.objectives.values()),
@@ -48,7 +52,7 @@ def run_as_on_an_accelerator():
     images = jax.numpy.asarray(data["x_train"])
     pool = Pool(images).reveal(np.arange(13), data["y_train"][:13])
     strategy = build_strategy(tiny_settings({"augment.labeled_strengths": 1, "train.steps": 3}), 3)
-    _, query = run_cycle(KEY, strategy, pool, 5, 20)
+    _, query = run_cycle(KEY, strategy, pool, {}, 5, 20)
     sets = images[..., 0] / 255
     return {
         "fused": strategy.trainer.fuse_steps,

@@ -12,7 +12,7 @@ import pytest
 import campal_jax
 from campal_jax import UserError
 from campal_jax.loop.store import Store
-from campal_jax.strategies.selectors import SELECTORS
+from campal_jax.strategies import STRATEGIES
 from tests.support import (
     compilations,
     python,
@@ -52,6 +52,7 @@ def test_the_files_of_a_run(config, tmp_path):
     model, data = campal_jax.load_model(tmp_path), stripes()
     accuracy = np.mean(model(data["x_test"]).logits.argmax(-1) == data["y_test"])
     assert accuracy == history[-1]["test_accuracy"]
+    assert accuracy == pytest.approx(history[-1]["balanced_accuracy"])
     assert model.class_names == ("0", "1", "2")
     assert model(data["x_test"][:0]).logits.shape == (0, 3)
     with pytest.raises(UserError, match="Resize"):
@@ -67,14 +68,46 @@ def test_nothing_compiles_after_the_first_cycle(config, tmp_path):
     assert counts == [counts[0]] * 3
 
 
-@pytest.mark.parametrize("name", SELECTORS)
-def test_runs_are_paired_and_blind_to_hidden_labels(name, tmp_path):
-    data, changes = stripes(), {"strategy.name": name, "budget.cycles": 2}
+@pytest.mark.parametrize("name", STRATEGIES)
+def test_runs_are_paired_blind_to_hidden_labels_and_resume_with_their_state(name, tmp_path):
+    data, changes = stripes(), {"strategy.name": name, "train.steps": 6}
     history = run_on(tmp_path, "true", data, changes)
     assert history[0]["added"] == run_on(tmp_path, "pair", data, {"budget.cycles": 1})[0]["added"]
-    hidden = np.delete(np.arange(101), history[0]["added"] + history[1]["added"])
+    hidden = np.delete(np.arange(101), [index for m in history for index in m["added"]])
     data["y_train"][hidden] = np.random.default_rng(0).permutation(data["y_train"][hidden])
-    assert untimed(run_on(tmp_path, "permuted", data, changes)) == untimed(history)
+    for cycles in (1, 2, 3):
+        resumed = run_on(tmp_path, "permuted", data, changes | {"budget.cycles": cycles})
+    assert untimed(resumed) == untimed(history)
+    models = [(tmp_path / folder / "model.msgpack").read_bytes() for folder in ("true", "permuted")]
+    assert models[0] == models[1]
+
+
+def test_only_the_last_state_is_kept_and_its_loss_is_named(tmp_path):
+    changes = {"strategy.name": "lada", "train.steps": 6}
+    run_on(tmp_path, "run", stripes(), changes)
+    (state,) = (tmp_path / "run/state").iterdir()
+    state.unlink()
+    with pytest.raises(UserError, match=r"lacks state/cycle_002"):
+        run_on(tmp_path, "run", stripes(), changes | {"budget.cycles": 4})
+
+
+def test_balanced_accuracy_weighs_classes_alike(tmp_path):
+    data = stripes()
+    # Three images of class 0 become a class that the pool lacks.
+    data["y_test"][np.flatnonzero(data["y_test"] == 0)[:3]] = 3
+    last = run_on(tmp_path, "run", data, {"train.steps": 60})[-1]
+    assert (last["test_accuracy"], last["balanced_accuracy"]) == (0.9, 0.75)
+
+
+def test_tensorboard_gets_each_cycle(config, tmp_path):
+    from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+
+    history = run(config, tmp_path, tensorboard=True)
+    events = EventAccumulator(str(tmp_path / "tensorboard"), tensor_size_guidance={"scalars": 0})
+    logged = events.Reload().Tensors("test_accuracy")
+    assert [event.step for event in logged] == [12, 17, 22]
+    assert logged[-1].tensor_proto.float_val == pytest.approx([history[-1]["test_accuracy"]])
+    assert events.Tensors("seconds/train")
 
 
 def test_another_seed_gives_other_labels(tmp_path):
@@ -104,10 +137,13 @@ def test_takes_the_rest_then_stops_and_says_so(config, tmp_path, capsys, initial
         assert "pool is exhausted" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("classes", [2, 1000])
-def test_one_first_label_and_so_absent_classes(tmp_path, classes):
-    data = stripes(train=1000, classes=classes)
-    assert run_on(tmp_path, "run", data, {"budget.initial": 1})[-1]["num_labeled"] == 11
+@pytest.mark.parametrize("name", STRATEGIES)
+@pytest.mark.parametrize(("classes", "shape"), [(2, (8, 10, 3)), (1000, (5, 7, 1))])
+def test_one_first_label_and_so_absent_classes(tmp_path, name, classes, shape):
+    data = stripes(train=1000, classes=classes, shape=shape)
+    changes = {"budget.initial": 1, "budget.candidates": 20, "train.steps": 2}
+    changes |= {"strategy.name": name, "augment.labeled_strengths": 1}
+    assert run_on(tmp_path, "run", data, changes)[-1]["num_labeled"] == 11
 
 
 def test_more_cycles_extend_a_run(config, tmp_path):
@@ -163,12 +199,16 @@ def test_a_full_disk_at_any_write_loses_one_cycle_at_most(config, tmp_path, monk
     assert untimed(resumed) == untimed(run(config, tmp_path / "whole"))
 
 
-def test_runs_on_a_file_system_without_locks(config, tmp_path, monkeypatch):
-    def flock(*_):
+def test_runs_on_a_bucket_without_locks_or_renaming(config, tmp_path, monkeypatch):
+    def refuse(*_):
         raise OSError(errno.ENOSYS, os.strerror(errno.ENOSYS))
 
-    monkeypatch.setattr("fcntl.flock", flock)
-    assert len(run(config, tmp_path)) == 3
+    monkeypatch.setattr("fcntl.flock", refuse)
+    monkeypatch.setattr("pathlib.Path.replace", refuse)
+    assert run(config, tmp_path) == read_metrics(tmp_path)
+    assert not list(tmp_path.rglob("*.partial"))
+    with pytest.raises(UserError, match="Mount the bucket"):
+        run(config, "gs://bucket/run")
 
 
 def test_changes_are_refused_by_name_and_nothing_is_touched(config, npz, tmp_path):
@@ -199,7 +239,7 @@ def test_someone_elses_files_are_not_overwritten(config, tmp_path, name):
 
 def test_damaged_or_newer_files_are_named(config, tmp_path):
     history = run(config, tmp_path)
-    Store(tmp_path).write_metrics(history[1:])
+    Store(tmp_path).commit(history[1:], {})
     with pytest.raises(UserError, match=r"metrics\.jsonl is damaged"):
         run(config, tmp_path)
     path = tmp_path / "config.json"

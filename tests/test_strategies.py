@@ -11,13 +11,14 @@ import pytest
 from scipy import special
 
 import campal_jax
-from campal_jax import UserError, keys
+from campal_jax import UserError, keys, parallel
 from campal_jax.augment.views import Augmenter, PoolViews, Requests
 from campal_jax.loop.cycle import run_cycle
 from campal_jax.models import Backbone
 from campal_jax.pool import Pool
-from campal_jax.strategies import build_strategy
-from campal_jax.strategies.selectors import SELECTORS, build_selector
+from campal_jax.strategies import STRATEGIES, build_selector, build_strategy, strategy_type
+from campal_jax.strategies.campal import Campal
+from campal_jax.strategies.selectors import Random
 from tests import brute_force
 from tests.support import KEY, compilations, stripes, tiny_settings
 
@@ -25,83 +26,110 @@ DATA = stripes()
 IMAGES, LABELS = DATA["x_train"], DATA["y_train"]
 POOL = Pool(IMAGES).reveal(np.arange(10), LABELS[:10])
 VARIANTS = [
-    {"strategy.name": name, "strategy.aggregation": aggregation}
-    for name in SELECTORS
-    for aggregation in build_selector(name, "auto").aggregations or ["auto"]
-] + [
-    {"strategy.name": name, "augment.labeled_strengths": 0, "augment.unlabeled_strengths": 0}
-    for name in SELECTORS
+    *(
+        {"strategy.name": name, "strategy.aggregation": aggregation}
+        for name in STRATEGIES
+        for aggregation in build_selector(name, "auto").aggregations or ["auto"]
+    ),
+    *(
+        {"strategy.name": name, "augment.labeled_strengths": 0, "augment.unlabeled_strengths": 0}
+        for name in STRATEGIES
+    ),
+    {"strategy.name": "entropy", "augment.search": "randaugment"},
 ]
+# These need no more of a model than its outputs.
+FOR_ANY_MODEL = [name for name in STRATEGIES if strategy_type(name) is Campal]
 
 
 @pytest.fixture(params=VARIANTS, ids=lambda v: "-".join(map(str, v.values())))
-def settings(request):
-    return tiny_settings(request.param)
-
-
-@pytest.fixture
-def strategy(settings):
-    return build_strategy(settings, 3)
+def strategy(request):
+    return build_strategy(tiny_settings({"train.steps": 6} | request.param), 3)
 
 
 @functools.cache
+def fitted(strategy):
+    return strategy.fit(KEY, POOL, {})
+
+
 def trained():
-    return build_strategy(tiny_settings(), 3).fit(KEY, POOL).model
+    return fitted(build_strategy(tiny_settings(), 3)).model
 
 
-def pick(strategy, model, pool=POOL, k=7):
-    indices = strategy.select(KEY, pool, model, pool.unlabeled, k).indices.tolist()
+def pick(strategy, pool=POOL, k=7, **changes_to_model):
+    fit = fitted(strategy)
+    fit = fit._replace(model=dataclasses.replace(fit.model, **changes_to_model))
+    indices = strategy.select(KEY, pool, fit, pool.unlabeled, k).indices.tolist()
     assert len(set(indices)) == k
     assert set(indices) <= set(pool.unlabeled)
     return indices
 
 
 def test_picks_repeat_and_do_not_depend_on_the_inference_batch(strategy):
-    model = trained()
-    config = dataclasses.replace(model.backbone.config, inference_batch_size=7)
-    other = dataclasses.replace(model, backbone=model.backbone.clone(config=config))
-    assert pick(strategy, model) == pick(strategy, other)
+    backbone = strategy.trainer.backbone
+    config = dataclasses.replace(backbone.config, inference_batch_size=7)
+    assert pick(strategy) == pick(strategy, backbone=backbone.clone(config=config))
 
 
 def test_identical_images(strategy):
-    pick(strategy, trained(), dataclasses.replace(POOL, images=IMAGES * 0 + IMAGES[0]))
+    pool = dataclasses.replace(POOL, images=IMAGES * 0 + IMAGES[0])
+    assert len(set(run_cycle(KEY, strategy, pool, {}, 7, 0)[1].indices)) == 7
 
 
+def test_zero_features_and_one_hot_predictions(strategy):
+    model = fitted(strategy).model
+    variables = jax.tree.map(np.zeros_like, model.variables)
+    variables["params"]["head"]["bias"][0] = 1e4
+    variables = parallel.replicate(variables)
+    logits, features = dataclasses.replace(model, variables=variables)(IMAGES)
+    assert not features.any()
+    assert (special.softmax(logits, -1)[:, 0] == 1).all()
+    pick(strategy, variables=variables)
+
+
+@pytest.mark.parametrize("name", FOR_ANY_MODEL)
 @pytest.mark.parametrize("classes", [2, 1000])
-def test_zero_features_and_one_hot_predictions(strategy, classes):
+def test_a_users_model_with_impossible_classes(name, classes):
     def certain(images):
         hot = np.asarray(images)[:, 0, 0, :1] % 2 == np.arange(classes)
         return np.where(hot, 0, -np.inf), np.zeros((len(images), 8))
 
-    pick(strategy, certain)
+    known = {"labeled": IMAGES[:4], "labels": [0, 1, 1, 0]}
+    assert len(set(campal_jax.select(KEY, certain, IMAGES, 7, strategy=name, **known, **AUGMENT))) == 7
+
+
+@pytest.mark.parametrize("name", sorted(set(STRATEGIES) - set(FOR_ANY_MODEL)))
+def test_a_finished_model_cannot_serve_a_method_that_changes_training(name):
+    with pytest.raises(UserError, match="changes how the model is trained"):
+        campal_jax.select(KEY, trained(), IMAGES, 3, strategy=name)
 
 
 def test_no_labeled_images(strategy):
-    pick(strategy, trained(), Pool(IMAGES))
+    pick(strategy, Pool(IMAGES))
 
 
 def test_takes_all_that_is_left_and_never_padding(strategy):
-    _, query = run_cycle(KEY, strategy, POOL, 500, 20)
+    _, query = run_cycle(KEY, strategy, POOL, {}, 500, 20)
     assert sorted(query.indices) == list(range(10, 101))
+    assert pick(strategy, Pool(IMAGES).reveal(np.arange(100), LABELS[:100]), k=1) == [100]
 
 
 def test_nothing_compiles_after_the_first_cycle(strategy):
-    run_cycle(KEY, strategy, POOL, 5, 0)
-    grown = POOL.reveal(np.arange(10, 98), LABELS[10:98])
+    _, query = run_cycle(KEY, strategy, POOL, {}, 5, 0)
+    added = np.union1d(np.arange(10, 94), query.indices)
     with compilations() as compiled:
-        run_cycle(keys.derive(KEY, 1), strategy, grown, 5, 0)
+        run_cycle(keys.derive(KEY, 1), strategy, POOL.reveal(added, LABELS[added]), query.state, 5, 0)
     assert not compiled
 
 
-def test_never_queries_from_a_broken_model(strategy, settings):
-    broken = dataclasses.replace(
-        trained(), variables=jax.tree.map(lambda x: x * np.nan, trained().variables)
-    )
-    if settings.strategy.name == "random":
-        assert pick(strategy, broken) == pick(strategy, trained())
+def test_never_queries_from_a_broken_model(strategy):
+    broken = jax.tree.map(lambda x: x * np.nan, fitted(strategy).model.variables)
+    try:
+        picks = pick(strategy, variables=broken)
+    except UserError as error:
+        assert "NaN" in str(error)  # noqa: PT017
     else:
-        with pytest.raises(UserError, match="NaN"):
-            pick(strategy, broken)
+        assert isinstance(strategy.selector, Random)
+        assert picks == pick(strategy)
 
 
 AUGMENT = dataclasses.asdict(tiny_settings({"augment.unlabeled_strengths": 2}).augment)
@@ -178,6 +206,16 @@ def darken(image, draws):
 def test_a_users_backbone_and_operator_are_named_by_their_module():
     names = {"model.name": f"{__name__}:TwoLayers", "augment.operators": f"{__name__}:darken"}
     fixed = {"augment.labeled_strengths": 1, "augment.unlabeled_strengths": 2}
-    fit, query = run_cycle(KEY, build_strategy(tiny_settings(names | fixed), 3), POOL, 4, 0)
+    fit, query = run_cycle(KEY, build_strategy(tiny_settings(names | fixed), 3), POOL, {}, 4, 0)
     assert fit.model(IMAGES).features.shape == (101, 6)
     np.testing.assert_array_equal(query.views[:, 1], IMAGES[query.indices] // 4)
+
+
+@pytest.mark.parametrize("name", sorted(set(STRATEGIES) - set(FOR_ANY_MODEL)))
+def test_methods_that_change_training_take_another_backbone_and_the_consistency_loss(name):
+    changes = {"model.name": f"{__name__}:TwoLayers", "train.loss": "consistency"}
+    changes |= {"strategy.name": name, "train.batch_size": 3, "augment.labeled_strengths": 1}
+    strategy = build_strategy(tiny_settings(changes | {"train.steps": 4}), 3)
+    _, query = run_cycle(KEY, strategy, POOL, {}, 4, 0)
+    fit = strategy.fit(KEY, POOL.reveal(query.indices, LABELS[query.indices]), query.state)
+    assert np.isfinite(fit.model(IMAGES).logits).all()

@@ -11,7 +11,7 @@ import pytest
 from campal_jax import UserError, get_config, parallel, progress
 from campal_jax.augment.views import Augmenter, PoolViews
 from campal_jax.config.recipes import to_settings
-from campal_jax.learn.batches import shuffled_epochs
+from campal_jax.learn.batches import Examples, shuffled_epochs
 from campal_jax.learn.optimizers import learning_rate
 from campal_jax.models import FastNet, ResNet18, backbone
 from campal_jax.pool import Pool
@@ -25,6 +25,10 @@ VIEWS = PoolViews(KEY, Augmenter.from_settings(tiny_settings().augment), IMAGES,
 PAPER = to_settings(get_config("paper:cifar10"))
 
 
+def examples(strength, views=VIEWS):
+    return Examples(views, POOL.labels, strength, views.images)
+
+
 def accuracy(model):
     return np.mean(model(DATA["x_test"]).logits.argmax(-1) == DATA["y_test"])
 
@@ -32,7 +36,7 @@ def accuracy(model):
 @pytest.mark.parametrize("loss", ["cross_entropy", "consistency"])
 def test_learns_from_fewer_labels_than_a_batch(loss):
     strategy = build_strategy(tiny_settings({"train.loss": loss, "train.steps": 60}), 3)
-    assert accuracy(strategy.fit(KEY, POOL).model) > 0.9
+    assert accuracy(strategy.fit(KEY, POOL, {}).model) > 0.9
 
 
 def test_learns_in_bfloat16_as_on_accelerators(monkeypatch):
@@ -43,7 +47,7 @@ def test_learns_in_bfloat16_as_on_accelerators(monkeypatch):
     settings = tiny_settings({"train.steps": 60})
     trainer = build_strategy(settings, 3).trainer
     trainer = dataclasses.replace(trainer, backbone=Uncached(3, settings.model))
-    model = trainer.fit(KEY, VIEWS, POOL.labels, 1)
+    model = trainer.fit(KEY, examples(1)).model
     assert "bf16" in str(jax.make_jaxpr(model.backbone.apply)(model.variables, IMAGES))
     chex.assert_type([*jax.tree.leaves(model.variables), *model(IMAGES)], np.float32)
     assert accuracy(model) > 0.9
@@ -57,7 +61,7 @@ def test_fused_steps_equal_single_ones():
 
     def trained(fuse, fraction=1):
         changed = dataclasses.replace(trainer, fuse_steps=fuse)
-        return changed.fit(KEY, VIEWS, POOL.labels, 2, fraction).variables
+        return changed.fit(KEY, examples(2), fraction).model.variables
 
     fused = trained(True)
     chex.assert_trees_all_close(trained(False), fused, atol=1e-4)
@@ -68,7 +72,7 @@ def test_fused_steps_equal_single_ones():
 def test_a_nan_loss_stops_the_training():
     strategy = build_strategy(tiny_settings({"train.learning_rate": 1e30}), 3)
     with pytest.raises(UserError, match=r"NaN.*train\.learning_rate"):
-        strategy.fit(KEY, POOL)
+        strategy.fit(KEY, POOL, {})
 
 
 @pytest.mark.parametrize(("size", "block"), [(7, 20), (50, 20)])
@@ -82,7 +86,7 @@ def test_each_epoch_covers_everything_once(size, block):
 @pytest.mark.parametrize("fresh", [False, True])
 def test_views_are_fixed_within_a_cycle_unless_fresh(fresh):
     trainer = build_strategy(tiny_settings({"train.fresh_views": fresh}), 3).trainer
-    (images, _), _ = next(trainer.blocks(KEY, VIEWS, POOL.labels, 2))
+    (images, *_), _ = next(trainer.blocks(KEY, examples(2)))
     assert (len(np.unique(np.asarray(images), axis=0)) > 12 * 4) == fresh
 
 
@@ -109,7 +113,7 @@ def test_resnet18_learns():
         "train.batch_size": 8,
     }
     trainer = build_strategy(tiny_settings(changes | {"train.learning_rate": 0.02}), 3).trainer
-    assert accuracy(trainer.fit(KEY, VIEWS, POOL.labels, 0)) > 0.8
+    assert accuracy(trainer.fit(KEY, examples(0)).model) > 0.8
 
 
 @pytest.mark.parametrize("net", [FastNet, ResNet18])
@@ -137,19 +141,19 @@ def test_a_map_smaller_than_the_kernel_is_convolved_as_usual(side, stride):
 def test_repeats_choose_a_strength_without_a_probe():
     strategy = build_strategy(tiny_settings({"augment.search": "repeats"}), 3)
     with progress.recording(show_bars=False) as seconds:
-        few = strategy.fit(KEY, Pool(IMAGES).reveal(np.arange(2), LABELS[:2]))
-    assert (few.search.strength, strategy.fit(KEY, POOL).search.strength) == (2, 1)
+        few = strategy.fit(KEY, Pool(IMAGES).reveal(np.arange(2), LABELS[:2]), {})
+    assert (few.search.strength, strategy.fit(KEY, POOL, {}).search.strength) == (2, 1)
     assert list(seconds) == ["train"]
 
 
 def test_images_that_stay_on_the_device_give_the_same_model(monkeypatch):
     trainer = build_strategy(tiny_settings(), 3).trainer
-    on_host = trainer.fit(KEY, VIEWS, POOL.labels, 1)
+    on_host = trainer.fit(KEY, examples(1)).model
     monkeypatch.setattr(parallel, "viewable", lambda rows: rows)
     views = PoolViews(KEY, VIEWS.augmenter, jax.numpy.asarray(IMAGES), POOL.labeled)
     assert isinstance(parallel.take(views.images, POOL.labeled), jax.Array)
     chex.assert_trees_all_equal(
-        trainer.fit(KEY, views, POOL.labels, 1).variables, on_host.variables
+        trainer.fit(KEY, examples(1, views)).model.variables, on_host.variables
     )
 
 

@@ -6,14 +6,11 @@ import numpy as np
 from jaxtyping import Float
 
 from campal_jax import keys, parallel
-from campal_jax.acquire.distances import Embeddings, require_finite
-from campal_jax.acquire.nearest import Bounds, References, distances_to
+from campal_jax.acquire.distances import Embeddings, check_kind, require_finite
+from campal_jax.acquire.seeding import spread_out
 from campal_jax.arrays import as_count, as_sets
 from campal_jax.errors import UserError
 from campal_jax.types import Array, Indices, Key
-
-# Not a tile size, so that the picks are the same on any hardware.
-_FIRST_PROPOSALS = 16
 
 
 @parallel.spread
@@ -44,7 +41,7 @@ def badge(
             "must have the same samples and views."
         )
     pool = Embeddings(features, probabilities)
-    picks = References(pool, pool, kind)
+    check_kind(kind)
     k = min(as_count(k, "k"), len(features))
     if not k:
         return np.empty(0, int)
@@ -53,26 +50,6 @@ def badge(
     norms, sums = originals.map(_norms_and_sums, None, views=2048)
     if (np.abs(sums - 1) > 0.05).any():
         raise UserError("probabilities must add up to 1. If they are logits, apply a softmax.")
-    picks.indices.append(int(require_finite(norms, "features or probabilities").argmax()))
-    weights = distances_to(pool, picks.indices[0], kind)
-    require_finite(weights, "features or probabilities")
-    rng = keys.generator(key)
-    while len(picks.indices) < k:
-        # Masked, because in float32 a pick's distance to itself need not be 0.
-        weights[picks.indices[-1]] = 0
-        picks.indices.append(_draw(rng, weights, picks))
-    return np.array(picks.indices)
-
-
-def _draw(rng: np.random.Generator, weights: Bounds, picks: References) -> int:
-    """One draw in proportion to the exact weights, by rejection from their stale upper bounds."""
-    count = _FIRST_PROPOSALS
-    while (cumulative := np.cumsum(weights, dtype=np.float64))[-1] > 0:
-        proposals = np.searchsorted(cumulative, rng.random(count) * cumulative[-1], side="right")
-        # Set before tightening: acceptance is the exact weight over the weight at draw time.
-        thresholds = rng.random(count) * weights[proposals]
-        picks.tighten(weights, proposals, thresholds)
-        if (accepted := weights[proposals] > thresholds).any():
-            return int(proposals[accepted.argmax()])
-        count = min(2 * count, max(len(weights), _FIRST_PROPOSALS))
-    return int(rng.choice(np.delete(np.arange(len(weights)), picks.indices)))
+    name = "features or probabilities"
+    first = int(require_finite(norms, name).argmax())
+    return spread_out(keys.generator(key), pool, first, k, kind, name)

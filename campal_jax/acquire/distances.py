@@ -117,11 +117,16 @@ def pairwise(a: Embeddings, b: Embeddings, kind: str) -> Distances:
     return to_block(a, _prepare(b, b), kind)
 
 
+def check_kind(kind: str) -> None:
+    """Refuses a name that is no set distance."""
+    if kind not in KINDS:
+        raise unknown("kind", kind, KINDS)
+
+
 @functools.cache
 def block_kernel(kind: str) -> Callable[[Block, Embeddings], Distances]:
     """`to_block` on all devices, called as `kernel(block, a)`: each takes some rows of `a`."""
-    if kind not in KINDS:
-        raise unknown("kind", kind, KINDS)
+    check_kind(kind)
     return parallel.spread(lambda block, a: to_block(a, block, kind))
 
 

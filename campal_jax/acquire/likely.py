@@ -9,15 +9,13 @@ from jaxtyping import Bool, Float
 
 from campal_jax import parallel
 from campal_jax.acquire.distances import (
-    Block,
     Embeddings,
     block_kernel,
     block_of,
     pairwise,
     require_finite,
-    to_block,
 )
-from campal_jax.acquire.nearest import BLOCK_VIEWS, ROW_VIEWS, Bounds
+from campal_jax.acquire.nearest import BLOCK_VIEWS, ROW_VIEWS, Bounds, closest
 from campal_jax.types import Indices
 
 Means = Float[np.ndarray, "N 1 D"]
@@ -31,12 +29,6 @@ def mean_views(sets: Embeddings, name: str) -> Means:
     if sets.features.shape[1] == 1:
         return require_finite(np.asarray(sets.features, np.float32), name)
     return require_finite(sets.map(_mean_kernel, None, views=2048), name)
-
-
-@parallel.spread
-def _closest_kernel(block: Block, points: Embeddings) -> tuple[jax.Array, jax.Array]:
-    distances = to_block(points, block, "standard")
-    return distances.min(1), distances.argmin(1)
 
 
 @functools.cache
@@ -60,21 +52,13 @@ class LikelyCenters:
 
     def first_bounds(self) -> Bounds:
         """Every candidate's distance to its likeliest centre."""
-        points, targets = Embeddings(self._means), Embeddings(self._center_means)
-        rows = np.arange(len(self._means))
-        gaps, likeliest = np.full(len(rows), np.inf), np.zeros(len(rows), int)
-        for members, _ in parallel.tiles(np.arange(len(targets.features)), points.tile_rows(512)):
-            found, where = points.map(_closest_kernel, block_of(targets, members, points), 1024)
-            gaps, likeliest = (
-                np.minimum(found, gaps),
-                np.where(found < gaps, members[where], likeliest),
-            )
+        likeliest = closest(Embeddings(self._means), Embeddings(self._center_means), 512)
 
         def paired(tile: Indices) -> jax.Array:
             pairs = self._pool.take(tile), self._centers.take(likeliest[tile])
             return _paired_kernel(self._kind)(None, pairs)
 
-        return parallel.map_tiles(paired, rows, self._pool.tile_rows(1024))
+        return parallel.map_tiles(paired, np.arange(len(likeliest)), self._pool.tile_rows(1024))
 
     def stale(self, rows: Indices | int | slice = slice(None)) -> Bool[np.ndarray, "..."]:
         """Whether each of `rows` has further guesses to try."""

@@ -4,10 +4,12 @@ A minimum over some references bounds the minimum over all from above. Core-set 
 keep such a bound for every candidate, and tighten it only where it could change the next pick.
 """
 
+import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from campal_jax.acquire.distances import Block, Embeddings, block_kernel, block_of
+from campal_jax import parallel
+from campal_jax.acquire.distances import Block, Embeddings, block_kernel, block_of, to_block
 from campal_jax.types import Indices
 
 Bounds = Float[np.ndarray, " N"]
@@ -69,3 +71,18 @@ def distances_to(candidates: Embeddings, row: int, kind: str) -> Bounds:
     """Every candidate's set distance to the candidate at `row`."""
     reference = block_of(candidates, np.array([row]), candidates)
     return candidates.map(block_kernel(kind), reference, views=2048)[:, 0]
+
+
+@parallel.spread
+def _closest_kernel(block: Block, points: Embeddings) -> tuple[jax.Array, jax.Array]:
+    distances = to_block(points, block, "standard")
+    return distances.min(1), distances.argmin(1)
+
+
+def closest(points: Embeddings, targets: Embeddings, block_views: int) -> Indices:
+    """For each point, the row of the nearest target. Both are sets of one view."""
+    gaps, rows = np.full(len(points.features), np.inf), np.zeros(len(points.features), int)
+    for tile, _ in parallel.tiles(np.arange(len(targets.features)), points.tile_rows(block_views)):
+        found, where = points.map(_closest_kernel, block_of(targets, tile, points), 1024)
+        gaps, rows = np.minimum(found, gaps), np.where(found < gaps, tile[where], rows)
+    return rows

@@ -83,4 +83,32 @@ WIDE: dict[str, Operator] = TABLE_5 | {
     "translate_y": signed(ops.translate_y, 0, 0.25),
 }
 
-RANGES = {"paper": TABLE_5, "wide": WIDE}
+
+
+def randaugment(magnitude: int) -> dict[str, Operator]:
+    """RandAugment's operators (Cubuk et al., 2020), all at one magnitude from 0 to 30."""
+    share = magnitude / 30
+
+    def either_way(function: Callable[..., Image], most: float, rest: float = 0) -> Operator:
+        return signed(lambda image, size: function(image, rest + size), most * share, most * share)
+
+    return {
+        **{name: TABLE_5[name] for name in ("auto_contrast", "equalize", "identity")},
+        "brightness": either_way(ops.brightness, 0.9, rest=1),
+        "color": either_way(ops.color, 0.9, rest=1),
+        "contrast": either_way(ops.contrast, 0.9, rest=1),
+        "posterize": fixed(lambda image: ops.posterize(image, 8 - 4 * share)),
+        "rotate": either_way(ops.rotate, 30),
+        "sharpness": either_way(ops.sharpness, 0.9, rest=1),
+        "shear_x": either_way(ops.shear_x, 0.3),
+        "shear_y": either_way(ops.shear_y, 0.3),
+        "solarize": fixed(lambda image: ops.solarize(image, 256 * (1 - share))),
+        "translate_x": either_way(ops.translate_x, 0.45),
+        "translate_y": either_way(ops.translate_y, 0.45),
+    }
+
+
+MAGNITUDES = (5, 9, 13)
+RANGES = {"paper": TABLE_5, "wide": WIDE} | {
+    f"randaugment_{magnitude}": TABLE_5 | randaugment(magnitude) for magnitude in MAGNITUDES
+}

@@ -81,6 +81,14 @@ class PoolViews:
     def __len__(self) -> int:
         return len(self.members)
 
+    def originals(self, rows: Numbers) -> Images:
+        """The images themselves."""
+        return parallel.take(self.images, self.members[rows])
+
+    def is_augmented(self, requests: Requests) -> np.ndarray:
+        """For each request, whether it asks for anything but the original."""
+        return (requests.strengths > 0) & (requests.views % self.augmenter.total > 0)
+
     def mixing(self, requests: Requests) -> tuple[Numbers, Float[np.ndarray, " N"]]:
         """For each request, the row that it is mixed with, and its own share: 1 - s/8 if mixed."""
         rows, views, strengths = requests
@@ -93,15 +101,13 @@ class PoolViews:
     def render(self, requests: Requests) -> Images:
         """The requested views. The device count must divide their number."""
         rows, views, strengths = requests
-        ids = self.members[rows]
-        originals = parallel.take(self.images, ids)
-        if not (strengths * (views % self.augmenter.total)).any():
+        ids, originals = self.members[rows], self.originals(rows)
+        if not (augmented := self.is_augmented(requests)).any():
             return originals
         partners, shares = self.mixing(requests)
-        depths = np.where((shares == 1) & (views % self.augmenter.total > 0), strengths, 0)
+        depths = np.where((shares == 1) & augmented, strengths, 0)
         if (shares < 1).any():
-            others = parallel.take(self.images, self.members[partners])
-            originals = _mix(None, (originals, others, shares))
+            originals = _mix(None, (originals, self.originals(partners), shares))
         return _stacker(self.augmenter.operators)(self._key, (originals, ids, views, depths))
 
 

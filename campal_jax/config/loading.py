@@ -3,30 +3,45 @@
 import re
 import runpy
 import traceback
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any, TypeVar
 
 from ml_collections import ConfigDict
 
 from campal_jax.config.recipes import get_config, to_config, to_settings
 from campal_jax.errors import UserError
+from campal_jax.records import CONFIG, Record, stored_settings
+
+T = TypeVar("T")
+_FILE = re.compile(r"(.+\.py)(?::(.*))?", re.IGNORECASE)
 
 
 def load_config(source: str, overrides: Mapping[str, str]) -> ConfigDict:
-    """The config that `source` names, a file or a recipe, with the overrides' text in place."""
-    match = re.fullmatch(r"(.+\.py)(?::(.*))?", source, re.IGNORECASE)
-    config = _from_file(Path(match[1]).expanduser(), match[2]) if match else get_config(source)
+    """The config that `source` names, a file, a recipe or a run's `config.json`, with overrides."""
+    if Path(source).name == CONFIG:
+        stored = Record(Path(source).expanduser().parent).read_config()
+        if stored is None:
+            raise UserError(f"The config file {source!r} does not exist.")
+        config = to_config(stored_settings(stored))
+    elif _FILE.fullmatch(source):
+        config = call_file(source, ConfigDict)
+    else:
+        config = get_config(source)
     return to_config(to_settings(config, overrides))
 
 
-def _from_file(path: Path, argument: str | None) -> ConfigDict:
+def call_file(source: str, convert: Callable[[Any], T]) -> T:
+    """`convert` of what `get_config` returns in `FILE.py[:ARGUMENT]`."""
+    match = _FILE.fullmatch(source)
+    path, argument = (Path(match[1]).expanduser(), match[2]) if match else (Path(source), None)
     if not path.is_file():
         raise UserError(f"The config file {str(path)!r} does not exist.")
     try:
         function = runpy.run_path(str(path)).get("get_config")
         if function is None:
             raise UserError(f"{path} must define get_config().")
-        return ConfigDict(function(argument) if argument else function())
+        return convert(function(argument) if argument else function())
     except UserError:
         raise
     except Exception as error:

@@ -1,40 +1,65 @@
-"""Data sets: the shipped sample, `.npz` files, original files and tensorflow-datasets."""
+"""Data sets: the shipped sample, `.npz` files, folders, original files and tensorflow-datasets."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 from campal_jax import settings
-from campal_jax.data.dataset import Dataset, read_npz
+from campal_jax.data.class_folders import read_class_folders
+from campal_jax.data.dataset import ARRAYS, Dataset, read_npz
 from campal_jax.data.originals import ORIGINALS, read_originals
+from campal_jax.data.folder import has_images
 from campal_jax.errors import UserError
+from campal_jax.files import as_path
+from campal_jax.names import resolve
 
 __all__ = ["Dataset", "load_dataset"]
 
 
-def load_dataset(data: settings.Data) -> Dataset:
-    """The data set that a config's `data` section names."""
-    dataset = _read(data)
+def load_dataset(data: settings.Data, natural_size: int = 64) -> Dataset:
+    """The data set that a config's `data` section names.
+
+    Images that share no size are scaled to `data.image_size`, or else to `natural_size`.
+    """
+    dataset = _read(data, natural_size)
     return dataset.holding_out(data.holdout) if data.holdout else dataset
 
 
-def _read(data: settings.Data) -> Dataset:
+def _read(data: settings.Data, natural_size: int) -> Dataset:
+    # TFDS names may hold a colon too, before a version.
+    if data.name.rpartition(":")[2].isidentifier() and ":" in data.name and "/" not in data.name:
+        return _read_users(data)
     if data.path:
-        return _read_local(data.name, Path(data.path).expanduser())
+        return _read_local(data, as_path(data.path), natural_size)
     if data.name == "fashion_sample":
         return read_npz(Path(__file__).parent / "sample" / "fashion_sample.npz")
     from campal_jax.data import tfds  # Importing TFDS takes a second that other sources skip.
 
-    return tfds.read_tfds(data.name, data.image_size)
+    return tfds.read_tfds(data.name, data.image_size, natural_size)
 
 
-def _read_local(name: str, path: Path) -> Dataset:
+def _read_users(data: settings.Data) -> Dataset:
+    arrays = resolve("data.name", data.name, {})(data)
+    if not isinstance(arrays, Mapping) or not set(ARRAYS) <= set(arrays):
+        raise UserError(f"{data.name} must return a dict with {', '.join(ARRAYS)}.")
+    return Dataset.from_arrays(*(arrays[name] for name in ARRAYS), arrays.get("class_names"))
+
+
+def _read_local(data: settings.Data, path: Path, natural_size: int) -> Dataset:
     if not path.exists():
         raise UserError(f"data.path {str(path)!r} does not exist.")
     if path.is_file() and path.suffix.lower() == ".npz":
         return read_npz(path)
-    if name not in ORIGINALS:
+    if data.name in ORIGINALS:
+        found = sorted(path.rglob("*")) if path.is_dir() else [path]
+        try:
+            return read_originals(data.name, {file.name: file for file in found if file.is_file()})
+        except UserError:
+            # A data set's recipe may also be run on class folders.
+            if not has_images(path):
+                raise
+    if not has_images(path):
         raise UserError(
-            f"data.path {str(path)!r} is not an .npz file. If it holds a data set's original "
-            f"files, set data.name to one of: {', '.join(ORIGINALS)}."
+            f"data.path {str(path)!r} is neither an .npz file nor a folder of images. If it holds "
+            f"a data set's original files, set data.name to one of: {', '.join(ORIGINALS)}."
         )
-    found = sorted(path.rglob("*")) if path.is_dir() else [path]
-    return read_originals(name, {file.name: file for file in found if file.is_file()})
+    return read_class_folders(path, data.image_size, natural_size)

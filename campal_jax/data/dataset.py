@@ -1,6 +1,7 @@
 """A checked data set in memory."""
 
 import dataclasses
+import functools
 import hashlib
 import zipfile
 import zlib
@@ -25,6 +26,7 @@ class Dataset:
     x_test: np.ndarray
     y_test: Indices
     class_names: tuple[str, ...]
+    notes: tuple[str, ...] = ()  # What the user should hear about how it was read.
 
     @classmethod
     def from_arrays(
@@ -57,8 +59,9 @@ class Dataset:
         if count >= len(self.x_train):
             raise UserError(f"data.holdout must be below the {len(self.x_train)} training images.")
         images, labels = np.split(self.x_train, [-count]), np.split(self.y_train, [-count])
-        return Dataset(images[0], labels[0], images[1], labels[1], self.class_names)
+        return Dataset(images[0], labels[0], images[1], labels[1], self.class_names, self.notes)
 
+    @functools.cached_property
     def fingerprint(self) -> str:
         """A hash of the content, which is the same whatever source or form it came from."""
         digest = hashlib.sha256()

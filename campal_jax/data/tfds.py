@@ -14,11 +14,10 @@ from campal_jax.data.dataset import ARRAYS, Dataset
 from campal_jax.data.originals import ORIGINALS, read_originals
 from campal_jax.errors import UserError, unknown
 
-SIZE_FOR_MIXED_IMAGES = 64
 _PART_BYTES = 2**24
 
 
-def read_tfds(name: str, image_size: int) -> Dataset:
+def read_tfds(name: str, image_size: int, natural_size: int) -> Dataset:
     """Reads the set `name` from `TFDS_DATA_DIR`, after preparing it there if need be."""
     if name in ORIGINALS:
         builder = _prepared(CampalOriginals(config=name, file_format="array_record"))
@@ -26,7 +25,7 @@ def read_tfds(name: str, image_size: int) -> Dataset:
         content = b"".join(source[i]["part"].tobytes() for i in range(len(source)))
         with np.load(io.BytesIO(content)) as arrays:
             return Dataset.from_arrays(**arrays)
-    return _read_examples(_catalog_builder(name), image_size)
+    return _read_examples(_catalog_builder(name), image_size, natural_size)
 
 
 def published_files(name: str) -> dict[str, Any]:
@@ -110,14 +109,14 @@ def _prepared(builder: tfds.core.DatasetBuilder) -> tfds.core.DatasetBuilder:
 _WrongChecksum = tfds.core.download.download_manager.NonMatchingChecksumError
 
 
-def _read_examples(builder: tfds.core.DatasetBuilder, image_size: int) -> Dataset:
+def _read_examples(builder: tfds.core.DatasetBuilder, image_size: int, natural_size: int) -> Dataset:
     features = builder.info.features
     image_key, label_key = builder.info.supervised_keys or ("image", "label")
     kinds = {image_key: tfds.features.Image, label_key: tfds.features.ClassLabel}
     if not all(key in features and isinstance(features[key], kind) for key, kind in kinds.items()):
         raise UserError(f"{builder.name} is not an image classification set: it has {features}.")
     height, width, channels = features[image_key].shape
-    size = image_size or (0 if height and width else SIZE_FOR_MIXED_IMAGES)
+    size = image_size or (0 if height and width else natural_size)
 
     def fit(pixels: np.ndarray) -> np.ndarray:
         image = Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)

@@ -11,7 +11,7 @@ import numpy as np
 
 from campal_jax import parallel
 from campal_jax.arrays import as_images
-from campal_jax.augment.views import tile_size
+from campal_jax.augment.views import PoolViews, Requests, tile_size
 from campal_jax.errors import UserError
 from campal_jax.models import Backbone
 from campal_jax.types import Images, Outputs
@@ -46,12 +46,19 @@ class Classifier:
 
     def on_tile(self, images: Images) -> Outputs:
         """Classifies one batch, which the device count divides, and leaves the result there."""
+        self._check_shape(images)
+        return _forward(self.backbone)(self.variables, images)
+
+    def on_views(self, views: PoolViews, requests: Requests) -> Outputs:
+        """`on_tile` of the requested views."""
+        return self.on_tile(views.render(requests))
+
+    def _check_shape(self, images: Images) -> None:
         if images.shape[1:] != self.image_shape:
             raise UserError(
                 f"The model takes images shaped {list(self.image_shape)}, but these are "
                 f"{list(images.shape[1:])}. Resize or convert them."
             )
-        return _forward(self.backbone)(self.variables, images)
 
     def __call__(self, images: Images) -> Outputs:
         """The logits and features of any number of images."""

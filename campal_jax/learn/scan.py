@@ -29,7 +29,12 @@ class Scanner:
             return self.predict.batch_size
         return tile_size(self.views.images.shape[1:])
 
-    def each(self, reduce: Callable[[Outputs], Any], requests: Requests) -> Any:
+    def each(
+        self,
+        reduce: Callable[[Outputs], Any],
+        requests: Requests,
+        on_done: Callable[[int], object],
+    ) -> Any:
         """`reduce` of the outputs of single views, with a row for each request."""
 
         def scan(tile: Indices) -> Any:
@@ -37,7 +42,12 @@ class Scanner:
             return reduce(outputs), _is_broken(outputs)
 
         places = np.arange(len(requests.rows))
-        return _unless_broken(*parallel.map_tiles(scan, places, self.batch_size))
+        return unless_broken(*parallel.map_tiles(scan, places, self.batch_size, on_done))
+
+    def originals(self, reduce: Callable[[Outputs], Any] = lambda outputs: outputs) -> Any:
+        """`reduce` of the outputs of the images themselves, with a row for each."""
+        with progress.phase("inference"), progress.bar(len(self.views), "image") as bar:
+            return self.each(reduce, Requests.grid(np.arange(len(self.views)), 0, 0), bar.update)
 
     def across_views(
         self, reduce: Callable[[Outputs, Requests], Any], rows: Indices, strengths: tuple[int, ...]
@@ -49,18 +59,17 @@ class Scanner:
             grid = Requests.grid(tile[:, None, None], np.arange(shape[1]), np.c_[list(strengths)])
             batches = parallel.tiles(np.arange(len(grid.rows)), self.batch_size)
             parts = [self._classify(grid.take(batch)) for batch, _ in batches]
-            bar.update(min(len(tile), bar.total - bar.n))
             outputs = _join(parts, (len(tile), *shape))
             return reduce(outputs, grid), _is_broken(outputs)
 
         rows_per_tile = max(self.batch_size // (shape[0] * shape[1]), 1)
         with progress.bar(len(rows), "image") as bar:
-            return _unless_broken(*parallel.map_tiles(scan, rows, rows_per_tile))
+            return unless_broken(*parallel.map_tiles(scan, rows, rows_per_tile, bar.update))
 
     def _classify(self, requests: Requests) -> Outputs:
-        images = self.views.render(requests)
         if isinstance(self.predict, Classifier):
-            return self.predict.on_tile(images)
+            return self.predict.on_views(self.views, requests)
+        images = self.views.render(requests)
         return _as_outputs(self.predict(images), len(images))
 
 
@@ -92,7 +101,8 @@ def _is_broken(outputs: Outputs) -> jax.Array:
     return jnp.concatenate([x.reshape(len(x), -1) for x in undefined], axis=1).any(1)
 
 
-def _unless_broken(result: Any, broken: np.ndarray) -> Any:
+def unless_broken(result: Any, broken: np.ndarray) -> Any:
+    """Returns `result` unless the model was undefined on some image."""
     if broken.any():
         raise UserError("The model gives NaN outputs, so nothing was chosen. Check its training.")
     return result

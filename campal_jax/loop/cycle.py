@@ -4,7 +4,7 @@ import numpy as np
 
 from campal_jax import keys, settings
 from campal_jax.pool import Pool
-from campal_jax.strategies.base import NO_VIEWS, Fit, Query, Strategy
+from campal_jax.strategies.base import NO_VIEWS, Fit, Query, State, Strategy
 from campal_jax.types import Indices, Key
 
 
@@ -14,14 +14,18 @@ def first_query(key: Key, pool: Pool, budget: settings.Budget) -> Indices:
 
 
 def run_cycle(
-    key: Key, strategy: Strategy, pool: Pool, k: int, shortlist: int
+    key: Key, strategy: Strategy, pool: Pool, state: State, k: int, shortlist: int
 ) -> tuple[Fit, Query]:
     """Trains on the pool's labels, and asks for `k` more, or for all that are left."""
-    fit = strategy.fit(keys.derive(key, "fit"), pool)
-    # A shortlist no longer than the query would leave the strategy no choice.
-    size = shortlist if shortlist > k else 0
-    candidates = keys.subset(keys.derive(key, "candidates"), pool.unlabeled, size)
+    fit = strategy.fit(keys.derive(key, "fit"), pool, state)
+    candidates = shortlisted(key, pool.unlabeled, k, shortlist)
     if not len(candidates):
-        return fit, Query(candidates, NO_VIEWS, np.empty((0, 1, *pool.images.shape[1:]), np.uint8))
+        no_views = np.empty((0, 1, *pool.images.shape[1:]), np.uint8)
+        return fit, Query(candidates, NO_VIEWS, no_views, fit.state)
     k = min(k, len(candidates))
-    return fit, strategy.select(keys.derive(key, "select"), pool, fit.model, candidates, k)
+    return fit, strategy.select(keys.derive(key, "select"), pool, fit, candidates, k)
+
+
+def shortlisted(key: Key, unlabeled: Indices, k: int, size: int) -> Indices:
+    """The cycle's candidates. A shortlist no longer than the query would leave no choice."""
+    return keys.subset(keys.derive(key, "candidates"), unlabeled, size if size > k else 0)

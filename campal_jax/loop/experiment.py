@@ -1,9 +1,6 @@
 """One experiment, with the data set's own labels as the annotator."""
 
 import dataclasses
-import hashlib
-import os
-import re
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -13,126 +10,169 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
-from campal_jax import keys, parallel, progress
+from campal_jax import hosts, keys, parallel, progress, records
 from campal_jax.config.recipes import to_settings
 from campal_jax.data import Dataset, load_dataset
-from campal_jax.learn import model_file
-from campal_jax.loop import store as files
+from campal_jax.files import PathLike, as_path
+from campal_jax.learn.feature_cache import FeatureCache
+from campal_jax.learn.model_file import model_bytes
 from campal_jax.loop.cycle import first_query, run_cycle
-from campal_jax.loop.store import Metrics, Store
+from campal_jax.loop.store import Store, default_workdir, title, views_file
+from campal_jax.models import natural_size
 from campal_jax.pool import Pool
+from campal_jax.records import Metrics
 from campal_jax.report.run_page import render_run, view_sheet
-from campal_jax.settings import Settings
+from campal_jax.settings import Data, Settings
 from campal_jax.strategies import build_strategy, check_names
+from campal_jax.strategies.base import Fit, Query
 
 _SECONDS_BETWEEN_REPORTS = 30
 
 
 def run(
     config: ConfigDict,
-    workdir: str | os.PathLike[str] | None = None,
+    workdir: PathLike | None = None,
     *,
     verbose: bool = True,
     on_cycle: Callable[[Metrics], object] | None = None,
+    tensorboard: bool = False,
 ) -> list[Metrics]:
     """Runs or resumes an experiment in `workdir`, and returns the metrics of each cycle.
 
     Without `workdir`, the config names a folder under `runs/`. `on_cycle` gets the metrics of
-    each cycle that this call finishes, once they are saved.
+    each cycle that this call finishes, once they are saved. With `tensorboard`, they are also
+    logged under the workdir. After `jax.distributed.initialize`, all hosts make this call.
     """
     settings = to_settings(config)
     check_names(settings)
-    store = Store(Path(workdir).expanduser() if workdir else default_workdir(settings))
-    say = tqdm.write if verbose else lambda _: None
-    with store.locked():
-        store.check_settings(settings)
-        history = store.read_metrics()
-        dataset = load_dataset(settings.data)
-        store.begin(settings, dataset)
-        say(_opening(settings, dataset, store, len(history)))
-        reported = time.monotonic()
-        with progress.run_bar(settings.budget.cycles, len(history), verbose) as bar:
-            for metrics in _remaining_cycles(settings, dataset, store, history, verbose):
-                say(_summary(metrics, settings.budget.cycles))
-                bar.update()
-                if on_cycle:
-                    on_cycle(metrics)
-                if time.monotonic() > reported + _SECONDS_BETWEEN_REPORTS:
-                    _write_report(store, history)
-                    reported = time.monotonic()
-        if not history[-1]["queried"]:
-            say(f"The pool is exhausted: all {len(dataset.x_train):,} images are labeled.")
-        _write_report(store, history)
-        say(f"Report: {store.folder / files.REPORT}")
-    return history
+    folder = as_path(workdir) if workdir else default_workdir(settings)
+    experiment = Experiment(settings, Store(folder), FeatureCache(folder / "features"), verbose)
+    return experiment.run(load_dataset, on_cycle, tensorboard)
 
 
-def default_workdir(settings: Settings) -> Path:
-    """A folder that the same config finds again, also with more cycles."""
-    identity = dataclasses.replace(settings, budget=dataclasses.replace(settings.budget, cycles=1))
-    digest = hashlib.sha256(repr(identity).encode()).hexdigest()[:8]
-    return Path("runs", re.sub(r"\W+", "_", f"{_title(settings)} {digest}"))
+@dataclasses.dataclass(frozen=True)
+class Experiment:
+    """Checked settings, and where their run keeps its files."""
+
+    settings: Settings
+    store: Store
+    cache: FeatureCache
+    verbose: bool
+
+    def run(
+        self,
+        load: Callable[[Data, int], Dataset],
+        on_cycle: Callable[[Metrics], object] | None = None,
+        tensorboard: bool = False,
+    ) -> list[Metrics]:
+        """Does the cycles that the workdir lacks, on the data set that `load` gives."""
+        settings, store = self.settings, self.store
+        with hosts.together(), store.locked(), self.cache:
+            listeners = [on_cycle] if on_cycle else []
+            if tensorboard and hosts.index() == 0:
+                from campal_jax.report.tensorboard import logger  # An extra.
+
+                listeners.append(logger(store.folder / "tensorboard"))
+            store.check_settings(settings)
+            history = store.read_metrics()
+            dataset = load(settings.data, natural_size(settings.model))
+            store.begin(settings, dataset)
+            self._say(_opening(settings, dataset, store.folder, len(history)))
+            reported = time.monotonic()
+            with progress.run_bar(settings.budget.cycles, len(history), self._speaks) as bar:
+                for metrics in self._remaining_cycles(dataset, history):
+                    self._say(_summary(metrics, settings.budget.cycles))
+                    bar.update()
+                    for listener in listeners:
+                        listener(metrics)
+                    due = time.monotonic() > reported + _SECONDS_BETWEEN_REPORTS
+                    hosts.from_first(lambda due=due: self._write_report(history) if due else None)
+                    reported = time.monotonic() if due else reported
+            if not history[-1]["queried"]:
+                self._say(f"The pool is exhausted: all {len(dataset.x_train):,} images are labeled.")
+            hosts.from_first(lambda: self._write_report(history))
+            self._say(f"Report: {store.folder / records.REPORT}")
+        return history
+
+    @property
+    def _speaks(self) -> bool:
+        return self.verbose and hosts.index() == 0
+
+    def _say(self, line: str) -> None:
+        if self._speaks:
+            tqdm.write(line)
+
+    def _remaining_cycles(self, dataset: Dataset, history: list[Metrics]) -> Iterator[Metrics]:
+        """Runs and saves the cycles that `history` lacks, and adds each to it."""
+        if records.is_finished(self.settings, history):
+            return
+        root, budget, store = jax.random.key(self.settings.seed), self.settings.budget, self.store
+        strategy = build_strategy(self.settings, len(dataset.class_names), self.cache)
+        pool, test_images = Pool(parallel.resident(dataset.x_train)), parallel.resident(dataset.x_test)
+        for metrics in history:
+            pool = pool.reveal(metrics["added"], dataset.y_train[metrics["added"]])
+        first = first_query(keys.derive(root, "first"), pool, budget)
+        added = np.array(history[-1]["queried"], int) if history else first
+        state = store.read_state(history)
+
+        while not records.is_finished(self.settings, history):
+            cycle, pool = len(history), pool.reveal(added, dataset.y_train[added])
+            key, k = keys.derive(root, cycle), budget.query_size(cycle)
+            with progress.recording(self._speaks) as seconds:
+                fit, query = run_cycle(key, strategy, pool, state, k, budget.candidates)
+                with progress.phase("test"):
+                    predicted = fit.model(test_images).logits.argmax(-1)
+                with progress.phase("save"):
+                    model = dataclasses.replace(fit.model, class_names=dataset.class_names)
+                    store.write(records.MODEL, model_bytes(model, whole=False))
+                    if len(query.views):
+                        store.write(views_file(cycle), view_sheet(query.views))
+            history.append(
+                {"cycle": cycle, "num_labeled": len(pool.labeled)}
+                | _accuracies(predicted, dataset.y_test)
+                | _choices(fit, query)
+                | {
+                    "seconds": {phase: round(value, 4) for phase, value in seconds.items()},
+                    "added": added.tolist(),
+                    "added_labels": dataset.y_train[added].tolist(),
+                    "queried": query.indices.tolist(),
+                }
+            )
+            added, state = query.indices, query.state
+            store.commit(history, state)
+            yield history[-1]
+
+    def _write_report(self, history: list[Metrics]) -> None:
+        store = self.store
+        found = {m["cycle"]: store.read(views_file(m["cycle"])) for m in history}
+        sheets = {cycle: png for cycle, png in found.items() if png}
+        store.write(records.REPORT, render_run(store.read_config() or {}, history, sheets).encode())
 
 
-def _remaining_cycles(
-    settings: Settings, dataset: Dataset, store: Store, history: list[Metrics], verbose: bool
-) -> Iterator[Metrics]:
-    """Runs and saves the cycles that `history` lacks, and adds each to it."""
-    root, budget = jax.random.key(settings.seed), settings.budget
-    strategy = build_strategy(settings, len(dataset.class_names))
-    pool, test_images = Pool(parallel.resident(dataset.x_train)), parallel.resident(dataset.x_test)
-    for metrics in history:
-        pool = pool.reveal(metrics["added"], dataset.y_train[metrics["added"]])
-    first = first_query(keys.derive(root, "first"), pool, budget)
-    added = np.array(history[-1]["queried"], int) if history else first
-
-    while len(history) < budget.cycles and len(added):
-        cycle, pool = len(history), pool.reveal(added, dataset.y_train[added])
-        k = budget.query_size(cycle)
-        with progress.recording(verbose) as seconds:
-            fit, query = run_cycle(keys.derive(root, cycle), strategy, pool, k, budget.candidates)
-            with progress.phase("test"):
-                predicted = fit.model(test_images).logits.argmax(-1)
-            with progress.phase("save"):
-                model = dataclasses.replace(fit.model, class_names=dataset.class_names)
-                store.write(model_file.FILE_NAME, model_file.model_bytes(model))
-                if len(query.views):
-                    store.write(files.views_file(cycle), view_sheet(query.views))
-        history.append(
-            {
-                "cycle": cycle,
-                "num_labeled": len(pool.labeled),
-                "test_accuracy": float(np.mean(predicted == dataset.y_test)),
-                "labeled_strength": fit.search.strength,
-                "unlabeled_strength": query.search.strength,
-                "labeled_objective": {str(s): v for s, v in fit.search.objectives.items()},
-                "unlabeled_objective": {str(s): v for s, v in query.search.objectives.items()},
-                "seconds": {phase: round(value, 4) for phase, value in seconds.items()},
-                "added": added.tolist(),
-                "added_labels": dataset.y_train[added].tolist(),
-                "queried": query.indices.tolist(),
-            }
-        )
-        store.write_metrics(history)
-        added = query.indices
-        yield history[-1]
+def _accuracies(predicted: np.ndarray, labels: np.ndarray) -> Metrics:
+    right, sizes = np.bincount(labels, predicted == labels), np.bincount(labels)
+    return {
+        "test_accuracy": float(right.sum() / len(labels)),
+        "balanced_accuracy": float(np.mean(right[sizes > 0] / sizes[sizes > 0])),
+    }
 
 
-def _write_report(store: Store, history: list[Metrics]) -> None:
-    paths = {m["cycle"]: store.folder / files.views_file(m["cycle"]) for m in history}
-    sheets = {cycle: path.read_bytes() for cycle, path in paths.items() if path.exists()}
-    store.write(files.REPORT, render_run(store.read_config() or {}, history, sheets).encode())
+def _choices(fit: Fit, query: Query) -> Metrics:
+    return {
+        "labeled_strength": fit.search.strength,
+        "unlabeled_strength": query.search.strength,
+        "labeled_objective": {str(s): v for s, v in fit.search.objectives.items()},
+        "unlabeled_objective": {str(s): v for s, v in query.search.objectives.items()},
+        "ranges": fit.augment.ranges,
+    }
 
 
-def _title(settings: Settings) -> str:
-    return f"{settings.strategy.name} on {Path(settings.data.path).name or settings.data.name}"
-
-
-def _opening(settings: Settings, dataset: Dataset, store: Store, done: int) -> str:
+def _opening(settings: Settings, dataset: Dataset, folder: Path, done: int) -> str:
     return (
-        f"{_title(settings)}: {len(dataset.x_train):,} images, {len(dataset.class_names)} classes, "
-        f"{jax.local_device_count()} x {jax.devices()[0].device_kind}. "
-        + (f"Resuming {store.folder} after cycle {done}." if done else f"Writing {store.folder}.")
+        f"{title(settings)}: {len(dataset.x_train):,} images, {len(dataset.class_names)} classes, "
+        f"{jax.device_count()} x {jax.devices()[0].device_kind}. "
+        + (f"Resuming {folder} after cycle {done}." if done else f"Writing {folder}.")
+        + "".join(f"\n{note}" for note in dataset.notes)
     )
 
 

@@ -1,112 +1,69 @@
-"""A run's files. Each is replaced whole or not at all, and `metrics.jsonl` goes last."""
+"""Writing a run's files. Each is replaced whole or not at all, and `metrics.jsonl` goes last."""
 
 import contextlib
 import dataclasses
-import errno
+import hashlib
 import importlib.metadata
 import json
-import os
 import platform
+import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
-import filelock
 import jax
+from flax import serialization
 
-from campal_jax import __version__
+from campal_jax import __version__, files, hosts
 from campal_jax.data import Dataset
 from campal_jax.errors import UserError
-from campal_jax.learn import model_file
-from campal_jax.settings import Settings, flatten
+from campal_jax.records import CONFIG, FORMAT_VERSION, METRICS, Metrics, Record, stored_settings
+from campal_jax.settings import Settings, differences
+from campal_jax.strategies.base import State
 
-FORMAT_VERSION = 1
-CONFIG, METRICS, REPORT = "config.json", "metrics.jsonl", "report.html"
 # The data is judged by its fingerprint, so it may move; more cycles extend a run.
 _MAY_CHANGE = ("data.path", "budget.cycles")
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
-
-Metrics = dict[str, Any]
 
 
-@dataclasses.dataclass(frozen=True)
-class Store:
-    """The workdir of one run."""
+class Store(Record):
+    """A run's workdir. Only the first host touches it, so the others need not see it."""
 
-    folder: Path
-
-    @contextlib.contextmanager
-    def locked(self) -> Iterator[None]:
-        """Keeps other jobs out. The system lifts the lock however the process ends."""
-        self.folder.mkdir(parents=True, exist_ok=True)
-        with contextlib.ExitStack() as stack:
-            try:
-                # A marker file in place of a true lock would outlive a killed job.
-                lock = filelock.FileLock(self.folder / ".lock", timeout=0, fallback_to_soft=False)
-                stack.enter_context(lock)
-            except filelock.Timeout:
-                raise UserError(
-                    f"Another job is using {self.folder}. Wait for it, or give another --workdir."
-                ) from None
-            except OSError as error:
-                if error.errno not in _NO_LOCKS:
-                    raise
-            yield
+    def read(self, name: str) -> bytes | None:
+        """A file's content, or None if there is no such file."""
+        return hosts.from_first(lambda: Record.read(self, name))
 
     def write(self, name: str, content: bytes) -> None:
         """Writes a file so that a kill or a full disk leaves the old one intact."""
-        path = self.folder / name
-        path.parent.mkdir(exist_ok=True)
-        partial = path.with_name(f".{path.name}.partial")
-        try:
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(path)
-        except OSError as error:
-            raise UserError(
-                f"Cannot write {path}: {error.strerror}. Finished cycles are safe; "
-                "mend that and run the same command to resume."
-            ) from error
-        finally:
-            partial.unlink(missing_ok=True)
+        hosts.from_first(lambda: files.write_whole(self.folder / name, content))
 
-    def read_config(self) -> dict[str, Any] | None:
-        """The run's `config.json`, or None if the run has not started."""
-        names = (CONFIG, METRICS, REPORT, model_file.FILE_NAME)
-        if not any((self.folder / name).exists() for name in names):
-            return None
-        try:
-            stored = json.loads((self.folder / CONFIG).read_bytes())
-            version, _ = stored["format_version"], stored["data_fingerprint"]
-        except (FileNotFoundError, ValueError, LookupError, TypeError):
-            raise UserError(
-                f"{self.folder} holds files that a run would overwrite, but not the {CONFIG} of "
-                "a run. Give a new --workdir."
-            ) from None
-        if version > FORMAT_VERSION:
-            raise UserError(f"{self.folder} comes from a newer campal_jax. Upgrade to open it.")
-        return stored
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keeps other jobs out."""
+        with contextlib.ExitStack() as stack:
+            hosts.from_first(lambda: stack.enter_context(files.locked(self.folder)))
+            yield
 
     def check_settings(self, settings: Settings) -> None:
         """Refuses to continue a run under other settings."""
         if (stored := self.read_config()) is None:
             return
-        before, now = flatten(stored), flatten(json.loads(json.dumps(dataclasses.asdict(settings))))
-        changed = [key for key in now if key not in _MAY_CHANGE and before.get(key) != now[key]]
-        if now["budget.cycles"] < before["budget.cycles"]:
-            changed.append("budget.cycles")
-        if changed:
-            listed = "; ".join(f"{k} was {before.get(k)!r}, is {now[k]!r}" for k in changed)
+        before = stored_settings(stored)
+        shortened = settings.budget.cycles < before.budget.cycles
+        changes = [
+            f"{key} was {old!r}, is {new!r}"
+            for key, (old, new) in differences(before, settings).items()
+            if key not in _MAY_CHANGE or (key == "budget.cycles" and shortened)
+        ]
+        if changes:
             raise UserError(
-                f"{self.folder} holds a run with another config: {listed}. "
-                "Restore that, or give a new --workdir."
+                f"{self.folder} holds a run with another config: {'; '.join(changes)}. Give a new "
+                f"--workdir, or continue that run with --config={self.folder / CONFIG}."
             )
 
     def begin(self, settings: Settings, dataset: Dataset) -> None:
         """Records what the run is, unless the workdir holds a run on other data."""
-        stored, fingerprint = self.read_config(), dataset.fingerprint()
+        stored, fingerprint = self.read_config(), dataset.fingerprint
+        if hosts.from_first(lambda: fingerprint) != fingerprint:
+            raise UserError("This host has other data than the first one. Give all the same files.")
         if stored and stored["data_fingerprint"] != fingerprint:
             raise UserError(
                 f"{self.folder} holds a run on other data: the images or labels have changed "
@@ -125,26 +82,52 @@ class Store:
         }
         self.write(CONFIG, json.dumps(facts | dataclasses.asdict(settings), indent=2).encode())
 
-    def read_metrics(self) -> list[Metrics]:
-        """The finished cycles."""
-        path = self.folder / METRICS
-        lines = path.read_bytes().splitlines() if path.exists() else []
-        try:
-            history = [json.loads(line) for line in lines if line.strip()]
-            if [metrics["cycle"] for metrics in history] != list(range(len(history))):
-                raise ValueError("a cycle is missing")
-        except (ValueError, LookupError, TypeError) as error:
+    def read_state(self, history: list[Metrics]) -> State:
+        """What the strategy carried out of the last finished cycle."""
+        if not history or "state" not in history[-1]:
+            return {}
+        if (content := self.read(history[-1]["state"])) is None:
             raise UserError(
-                f"{path} is damaged ({error}). Delete its lines from the first bad one on, and "
-                "the run resumes from there."
-            ) from error
-        return history
+                f"{self.folder} lacks {history[-1]['state']}, which its strategy needs in order to "
+                "go on. Restore it, or give a new --workdir."
+            )
+        return serialization.msgpack_restore(content)
 
-    def write_metrics(self, history: list[Metrics]) -> None:
-        """Makes the last cycle of `history` count as finished."""
+    def commit(self, history: list[Metrics], state: State) -> None:
+        """Makes the last cycle of `history` count as finished, with the state that it leaves."""
+        if state:
+            history[-1]["state"] = name = f"state/cycle_{len(history) - 1:03d}.msgpack"
+            self.write(name, serialization.msgpack_serialize(jax.device_get(dict(state))))
         self.write(METRICS, "".join(f"{json.dumps(metrics)}\n" for metrics in history).encode())
+        for outdated in (metrics["state"] for metrics in history[-2:-1] if "state" in metrics):
+            if hosts.index() == 0:
+                (self.folder / outdated).unlink(missing_ok=True)
 
 
 def views_file(cycle: int) -> str:
     """Where a cycle's sheet of queried images and their views lies in the workdir."""
     return f"views/cycle_{cycle:03d}.png"
+
+
+def title(settings: Settings) -> str:
+    """A run in a few words."""
+    return f"{settings.strategy.name} on {Path(settings.data.path).name or settings.data.name}"
+
+
+def folder_name(settings: Settings) -> str:
+    """A name that the same settings get again, also with more cycles or after new keys."""
+    identity = {key: new for key, (_, new) in differences(Settings(), settings).items()}
+    identity.pop("budget.cycles", None)
+    digest = hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:8]
+    return re.sub(r"\W+", "_", f"{title(settings)} {digest}")
+
+
+def default_workdir(settings: Settings) -> Path:
+    """The folder under `runs/` that holds a run of these settings, or else a new one."""
+    new = Path("runs", folder_name(settings))
+    for folder in sorted(new.parent.glob(f"{new.name.rpartition('_')[0]}_*")):
+        with contextlib.suppress(UserError):
+            stored = Record(folder).read_config()
+            if stored and set(differences(stored_settings(stored), settings)) <= {"budget.cycles"}:
+                return folder
+    return new

@@ -78,10 +78,24 @@ class Backbone(nn.Module):
         self.stages = self.make_stages()
         self.head = nn.Dense(self.num_classes)
 
+    def maps(self, images: Images, train: bool, stop: int | None = None) -> list[jax.Array]:
+        """The output of each stage, or of the first `stop`."""
+        maps = [self.standardize(images)]
+        for stage in self.stages[:stop]:
+            maps.append(stage(maps[-1], train))
+        return maps[1:]
+
+    def features(self, x: jax.Array, train: bool, start: int | None = None) -> jax.Array:
+        """The features of the last stage's map, or of the map that stage `start` takes."""
+        for stage in () if start is None else self.stages[start:]:
+            x = stage(x, train)
+        return self.pool(x).astype(jnp.float32)
+
+    def logits(self, features: jax.Array) -> jax.Array:
+        """The last layer."""
+        return self.head(features) * self.logit_scale
+
     def __call__(self, images: Images, train: bool = False) -> Outputs:
         """Classifies uint8 images."""
-        x = self.standardize(images)
-        for stage in self.stages:
-            x = stage(x, train)
-        features = self.pool(x).astype(jnp.float32)
-        return Outputs(self.head(features) * self.logit_scale, features)
+        features = self.features(self.maps(images, train)[-1], train)
+        return Outputs(self.logits(features), features)

@@ -1,6 +1,6 @@
 """A config in checked, typed and hashable form, which is what the rest of the package reads."""
 
-from campal_jax.settings.parsing import changed, flatten
+from campal_jax.settings.parsing import changed, differences, flatten, values_of
 from campal_jax.settings.sections import Augment, Budget, Data, Model, Settings, Strategy, Train
 
 __all__ = [
@@ -12,5 +12,7 @@ __all__ = [
     "Strategy",
     "Train",
     "changed",
+    "differences",
     "flatten",
+    "values_of",
 ]

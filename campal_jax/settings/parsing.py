@@ -26,6 +26,21 @@ def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
+def values_of(section: Any) -> dict[str, Any]:
+    """Every value of `section`, by its dotted key."""
+    flat: dict[str, Any] = {}
+    for name, value in vars(section).items():
+        inner = values_of(value) if dataclasses.is_dataclass(value) else None
+        flat |= {f"{name}.{key}": x for key, x in inner.items()} if inner else {name: value}
+    return flat
+
+
+def differences(before: T, after: T) -> dict[str, tuple[Any, Any]]:
+    """The keys whose values differ, each with both values."""
+    old, new = values_of(before), values_of(after)
+    return {key: (old[key], new[key]) for key in old if old[key] != new[key]}
+
+
 def changed(section: T, changes: Mapping[str, Any]) -> T:
     """`section` with new values at dotted keys, all checked."""
     values = dataclasses.asdict(typing.cast(Any, section))

@@ -19,7 +19,7 @@ class Data:
     name: str = "fashion_sample"
     path: str = ""
     holdout: int = bounded(0, 0)
-    image_size: int = bounded(0, 0)
+    image_size: int = bounded(0, 0, 4096)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,8 +59,8 @@ class Augment:
         *("identity", "posterize", "rotate", "sharpness", "shear_x", "shear_y", "solarize"),
         *("translate_x", "translate_y"),
     )
-    ranges: Literal["paper", "wide"] = "wide"
-    search: Literal["campal", "repeats"] = "campal"
+    ranges: Literal["paper", "wide", "randaugment_5", "randaugment_9", "randaugment_13"] = "wide"
+    search: Literal["campal", "repeats", "randaugment"] = "campal"
     search_samples: int = bounded(96, 0)
     js_weight: float = bounded(1.0, 0)
     mix_weight: float = bounded(1.0, 0)
@@ -80,6 +80,8 @@ class Model:
 
     name: str = "fast_net"
     widths: tuple[int, ...] = bounded((32, 64, 128), 1)
+    weights: str = ""
+    resolution: int = bounded(224, 14, 1024)
     inference_batch_size: int = bounded(0, 0)
 
 

@@ -1,24 +1,32 @@
 """The interface between the loop and a strategy."""
 
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from jaxtyping import UInt8
 
+from campal_jax import settings
 from campal_jax.learn.classifier import Classifier
 from campal_jax.learn.strength import Search
 from campal_jax.pool import Pool
-from campal_jax.types import Indices, Key, Predict
+from campal_jax.types import Indices, Key
 
 SHOWN_PICKS = 6
 NO_VIEWS = Search(0, {})
 
+State: TypeAlias = Mapping[str, Any]
+"""What a strategy carries from cycle to cycle: nested dicts of arrays, and at first empty."""
+
 
 class Fit(NamedTuple):
-    """A trained model, and the strength that its labeled images were augmented at."""
+    """A trained model, and all else that `fit` hands to `select`."""
 
     model: Classifier
-    search: Search = NO_VIEWS
+    search: Search
+    augment: settings.Augment  # As configured, or as this cycle has tuned it.
+    helpers: Any
+    state: State
 
 
 class Query(NamedTuple):
@@ -27,13 +35,14 @@ class Query(NamedTuple):
     indices: Indices
     search: Search
     views: UInt8[np.ndarray, "N V H W C"]
+    state: State
 
 
 class Strategy(Protocol):
     """Pure functions of a key and a pool. A strategy owns `fit` because some change training."""
 
-    def fit(self, key: Key, pool: Pool) -> Fit:
-        """Trains a model from scratch on the pool's labels."""
+    def fit(self, key: Key, pool: Pool, state: State) -> Fit:
+        """Trains a model from scratch on the pool's labels. `state` is the last query's."""
 
-    def select(self, key: Key, pool: Pool, model: Predict, candidates: Indices, k: int) -> Query:
+    def select(self, key: Key, pool: Pool, fit: Fit, candidates: Indices, k: int) -> Query:
         """Chooses `k` distinct `candidates`, where 0 < k <= len(candidates)."""

@@ -1,24 +1,24 @@
 """Section 2.3: the acquisitions that CAMPAL induces from plain ones by giving them views."""
 
 import dataclasses
-import functools
+import math
 from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
 
-from campal_jax import keys, progress
+from campal_jax import keys, progress, settings
 from campal_jax.acquire import scores
 from campal_jax.acquire.aggregations import AGGREGATIONS
 from campal_jax.acquire.badge import badge
-from campal_jax.acquire.distances import KINDS
+from campal_jax.acquire.clusters import unit_norm
 from campal_jax.acquire.k_center import k_center
 from campal_jax.acquire.ranking import top_k, top_k_of_minimum
 from campal_jax.augment.views import Requests
-from campal_jax.errors import UserError, unknown
+from campal_jax.errors import UserError
+from campal_jax.learn.classifier import Classifier
 from campal_jax.learn.scan import Scanner
-from campal_jax.names import resolve
 from campal_jax.types import Array, Indices, Key, Outputs
 
 
@@ -28,6 +28,24 @@ class Scene(NamedTuple):
     candidates: Scanner
     labeled: Scanner
     strength: int
+    labels: Indices | None = None
+    train: settings.Train = settings.Train()
+    helpers: Any = None
+
+    @property
+    def model(self) -> Classifier:
+        """The model with its weights, for the strategies that trained it themselves."""
+        assert isinstance(self.candidates.predict, Classifier)
+        return self.candidates.predict
+
+    def helper_steps(self, published: float = math.inf) -> int:
+        """How long a helper net trains: half as long as the classifier, or as long as published."""
+        return int(min(math.ceil(self.train.steps / 2), published))
+
+    def unit_features(self) -> np.ndarray:
+        """The features of the labeled images and then the candidates, scaled to length 1."""
+        scanners = filter(lambda scanner: len(scanner.views), (self.labeled, self.candidates))
+        return unit_norm(np.concatenate([scanner.originals().features for scanner in scanners]))
 
     def collect(self, scanner: Scanner, reduce: Callable[[Outputs], Any]) -> Any:
         """`reduce` of the outputs `[N, V, ...]` of all views of all of a scanner's images."""
@@ -49,6 +67,7 @@ class Selector:
 
     aggregation: str
     aggregations: ClassVar[tuple[str, ...]] = ()
+    takes_views: ClassVar[bool] = True
 
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """The rows of the `k` chosen candidates, best first."""
@@ -58,40 +77,67 @@ class Selector:
 class Random(Selector):
     """The control. It looks at no image, so it takes any aggregation and ignores it."""
 
+    takes_views = False
+
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """Draws without replacement."""
         return keys.generator(key).choice(len(scene.candidates.views), k, replace=False)
 
 
-@dataclasses.dataclass(frozen=True)
-class ByScore(Selector):
+class OfOriginals(Selector):
+    """A method that has no use for CAMPAL's unlabeled views, and so no aggregation."""
+
+    aggregations = ("auto",)
+    takes_views = False
+
+
+class ByViewScores(Selector):
     """Takes the candidates whose views' scores have the largest aggregate."""
 
-    score: scores.Score
     aggregations = ("density", "min", "sum", "max")
+
+    def scorer(self, key: Key, scene: Scene) -> Callable[[Outputs], scores.Scores]:
+        """The compiled function that scores views."""
+        raise NotImplementedError
 
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """Ranks the candidates. MIN skips the views that cannot change the result."""
-        scanner = scene.candidates
+        scanner, score = scene.candidates, self.scorer(key, scene)
+
+        def aggregate(outputs: Outputs) -> jax.Array:
+            return _aggregate(self.aggregation, score(outputs), outputs.features)
+
         if self.aggregation != "min":
-            return top_k(_defined(scene.collect(scanner, self._aggregate)), k)
+            return top_k(_defined(scene.collect(scanner, aggregate)), k)
 
         def score_views(rows: Indices, views: Indices) -> np.ndarray:
-            bar.update(len(rows))
             requests = Requests.grid(rows, views, scene.strength)
-            return _defined(scanner.each(self._score, requests))
+            return _defined(scanner.each(score, requests, bar.update))
 
         size, count = len(scanner.views), scanner.views.augmenter.count(scene.strength)
         with progress.phase("inference"), progress.bar(size * count, "view") as bar:
             return top_k_of_minimum(score_views, size, count, k, scanner.batch_size)
 
-    @jax.jit(static_argnums=0)
-    def _score(self, outputs: Outputs) -> jax.Array:
-        return self.score(outputs.logits)
 
-    @jax.jit(static_argnums=0)
-    def _aggregate(self, outputs: Outputs) -> jax.Array:
-        return AGGREGATIONS[self.aggregation](self.score(outputs.logits), outputs.features)
+@jax.jit(static_argnums=0)
+def _aggregate(name: str, values: jax.Array, features: jax.Array) -> jax.Array:
+    return AGGREGATIONS[name](values, features)
+
+
+@dataclasses.dataclass(frozen=True)
+class ByScore(ByViewScores):
+    """Gives views and aggregations to any score of logits."""
+
+    score: scores.Score
+
+    def scorer(self, key: Key, scene: Scene) -> Callable[[Outputs], scores.Scores]:
+        """The score of the outputs' logits."""
+        return lambda outputs: _of_logits(self.score, outputs.logits)
+
+
+@jax.jit(static_argnums=0)
+def _of_logits(score: scores.Score, logits: jax.Array) -> scores.Scores:
+    return score(logits)
 
 
 def _defined(values: np.ndarray) -> np.ndarray:
@@ -130,26 +176,3 @@ class Badge(Selector):
 @jax.jit
 def _features_and_probabilities(outputs: Outputs) -> tuple[Array, Array]:
     return outputs.features, jax.nn.softmax(outputs.logits)
-
-
-SELECTORS: dict[str, type[Selector] | scores.Score] = {
-    "random": Random,
-    "entropy": scores.entropy,
-    "least_confidence": scores.least_confidence,
-    "margin": scores.margin,
-    "coreset": CoreSet,
-    "badge": Badge,
-}
-
-
-def build_selector(name: str, aggregation: str) -> Selector:
-    """The selector for a name that leads to a `Selector` class or to a score of logits."""
-    found: Any = resolve("strategy.name", name, SELECTORS)
-    build: Callable[[str], Selector]
-    if hasattr(found, "aggregations"):
-        build, valid = found, found.aggregations or (*AGGREGATIONS, *KINDS)
-    else:
-        build, valid = functools.partial(ByScore, score=found), ByScore.aggregations
-    if aggregation not in ("auto", *valid):
-        raise unknown(f"strategy.aggregation for {name}:", aggregation, ("auto", *valid))
-    return build(valid[0] if aggregation == "auto" else aggregation)

@@ -1,0 +1,68 @@
+"""Writing a workdir so that no kill, full disk or second job can damage it."""
+
+import contextlib
+import errno
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TypeAlias
+
+import filelock
+
+from campal_jax.errors import UserError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+# What a mounted bucket may answer when asked for a lock or a rename.
+_UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
+
+def as_path(path: PathLike) -> Path:
+    """`path` with `~` expanded. A bucket's address is refused: it would make a local folder."""
+    if re.match(r"\w\w+://", os.fspath(path)):
+        raise UserError(f"{path} is not a local path. Mount the bucket, and give its mount point.")
+    return Path(path).expanduser()
+
+
+@contextlib.contextmanager
+def locked(folder: Path, patience: float = 0) -> Iterator[None]:
+    """Keeps other jobs out of `folder`. The system lifts the lock however the process ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    with contextlib.ExitStack() as stack:
+        try:
+            # A marker file in place of a true lock would outlive a killed job.
+            stack.enter_context(filelock.FileLock(folder / ".lock", patience, fallback_to_soft=False))
+        except filelock.Timeout:
+            raise UserError(
+                f"Another job is using {folder}. Wait for it, or give another --workdir."
+            ) from None
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+        yield
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    """Replaces `path`, or else leaves the old file intact."""
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        try:
+            partial.replace(path)
+        except OSError as error:
+            if error.errno not in _UNSUPPORTED:
+                raise
+            # A bucket that cannot rename shows an object only once it is complete.
+            path.write_bytes(content)
+    except OSError as error:
+        raise UserError(
+            f"Cannot write {path}: {error.strerror}. What was saved before is safe; "
+            "mend that and run the same command again."
+        ) from error
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()

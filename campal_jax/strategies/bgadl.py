@@ -1,0 +1,131 @@
+"""BGADL (Tran et al., 2019): BALD's queries, and a VAE-ACGAN that adds generated examples."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.lax import stop_gradient
+
+from campal_jax import parallel
+from campal_jax.augment.views import PoolViews, tile_size
+from campal_jax.learn.batches import Examples
+from campal_jax.learn.objective import Batch, Loss, Net, Objective
+from campal_jax.models.generative import Contraction, Encoder, Expansion, Pixels, squared_error
+from campal_jax.strategies.bald import WITH_DROPOUT, ByDisagreement
+from campal_jax.strategies.base import State
+from campal_jax.strategies.campal import Campal
+from campal_jax.strategies.selectors import Scene
+from campal_jax.types import Images, Indices, Key
+
+LATENT = 100
+
+
+class VaeGan(NamedTuple):
+    """The weights of the encoder, the class-conditional generator and the discriminator."""
+
+    encoder: Any
+    generator: Any
+    discriminator: Any
+
+    def encode(self, x: Pixels) -> Any:
+        """Each image's `Posterior`."""
+        return Encoder(LATENT).apply(self.encoder, x)
+
+    def generate(self, codes: jax.Array, classes: jax.Array, shape: tuple[int, ...]) -> Any:
+        """An image for each code and its class probabilities."""
+        return Expansion(shape).apply(self.generator, jnp.hstack([codes, classes]))
+
+    def realness(self, x: Pixels) -> Any:
+        """The logit that each image is real."""
+        return jnp.ravel(jnp.asarray(Contraction(1).apply(self.discriminator, x)))
+
+
+@dataclasses.dataclass(frozen=True)
+class JointTraining(Objective):
+    """The four players' losses as one sum, in which each reaches its own player's weights only."""
+
+    fits_frozen = False
+
+    def init_helpers(self, key: Key, net: Net, images: Images) -> Any:
+        """A new `VaeGan`."""
+        x, (first, second, third) = images[:1] / 255, jax.random.split(key, 3)
+        codes = jnp.zeros((1, LATENT + net.backbone.num_classes))
+        return {
+            "encoder": Encoder(LATENT).init(first, x),
+            "generator": Expansion(x.shape[1:]).init(second, codes),
+            "discriminator": Contraction(1).init(third, x),
+        }
+
+    def __call__(self, net: Net, helpers: Any, batch: Batch) -> tuple[jax.Array, Any]:
+        """Each image brings one generated one: its reconstruction, or a sample of its class."""
+        gan, real = VaeGan(**helpers), batch.images / 255
+        noise = batch.draw("noise", lambda key: jax.random.normal(key, (LATENT,)))
+        rebuilds = batch.draw("kind", jax.random.bernoulli)
+        posterior = gan.encode(real)
+        codes = jnp.where(rebuilds[:, None], posterior.sample(noise), noise)
+        error = squared_error(gan.generate(codes, batch.targets, real.shape[1:]), real)
+        # Doubled, because half of the images are reconstructed.
+        autoencoding = 0.75 * (2 * rebuilds * error + posterior.divergence())
+
+        made = gan.generate(stop_gradient(codes), batch.targets, real.shape[1:])
+        fooling = jax.nn.softplus(-stop_gradient(gan).realness(made))
+        telling = jax.nn.softplus(-gan.realness(real)) + jax.nn.softplus(
+            gan.realness(stop_gradient(made))
+        )
+
+        # The generator learns from the classifier's loss on its samples alone.
+        shown = 255 * jnp.where(rebuilds[:, None, None, None], stop_gradient(made), made)
+        on_made, _ = Objective(Loss(), self.dropout)(net, None, batch._replace(images=shown))
+        on_real, statistics = super().__call__(net, None, batch)
+        return on_real + on_made + (autoencoding + fooling + telling).mean(), statistics
+
+
+@parallel.spread
+def _reconstruct(gan: VaeGan, rows: tuple[Images, jax.Array]) -> Images:
+    images, classes = rows
+    made = gan.generate(gan.encode(images / 255).mean, classes, images.shape[1:])
+    return jnp.round(255 * made).astype(jnp.uint8)
+
+
+def reconstruct(helpers: Any, views: PoolViews, labels: Indices, num_classes: int) -> np.ndarray:
+    """Each original of `views`, as the generator draws it from its mean code and its label."""
+    gan = parallel.replicate(VaeGan(**helpers))
+
+    def draw(tile: Indices) -> Images:
+        classes = (labels[tile, None] == np.arange(num_classes)).astype(np.float32)
+        return _reconstruct(gan, (views.originals(tile), classes))
+
+    return parallel.map_tiles(draw, np.arange(len(labels)), tile_size(views.images.shape[1:]))
+
+
+class Bgadl(Campal):
+    """Its state is the reconstruction of each image that it has queried, in their order."""
+
+    objective = JointTraining(dropout=WITH_DROPOUT.dropout)
+    selector_type = ByDisagreement
+    remembers = True
+
+    def examples(self, key: Key, plain: Examples, state: State) -> tuple[Examples, State]:
+        """Adds the reconstructions. The last query's had to wait for their labels."""
+        views, labels = plain.views, plain.labels
+        real = parallel.map_tiles(
+            views.originals, np.arange(len(views)), tile_size(views.images.shape[1:])
+        )
+        made = state.get("made", real[:0])
+        if state:
+            rebuilt = reconstruct(state["helpers"], views, labels, self.trainer.backbone.num_classes)
+            made = np.concatenate([made, rebuilt[int(state["num_labeled"]) :]])
+        images = np.concatenate([real, made])
+        views = PoolViews(key, views.augmenter, images, np.arange(len(images)))
+        labels = np.append(labels, labels[len(real) - len(made) :])
+        examples = dataclasses.replace(plain, views=views, labels=labels)
+        return examples, {"made": made, "num_labeled": len(real)}
+
+    def choose(self, key: Key, scene: Scene, k: int, state: State) -> tuple[Indices, State]:
+        """Queries by BALD, and keeps the nets that will reconstruct the picks."""
+        # One reconstruction now, so that the next cycle has nothing to compile.
+        classes = self.trainer.backbone.num_classes
+        reconstruct(scene.helpers, scene.candidates.views, np.zeros(1, int), classes)
+        return self.selector(key, scene, k), {**state, "helpers": scene.helpers}

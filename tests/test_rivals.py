@@ -1,0 +1,246 @@
+"""The mechanism of each method that the paper compares against."""
+
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+import pytest
+from scipy import special, stats
+
+import campal_jax
+from campal_jax import UserError
+from campal_jax.acquire.clusters import unit_norm
+from campal_jax.augment.policy import randaugment
+from campal_jax.augment.views import Augmenter, PoolViews
+from campal_jax.learn.batches import Examples
+from campal_jax.loop.cycle import run_cycle
+from campal_jax.pool import Pool
+from campal_jax.strategies import bald, bgadl, build_strategy, core_gcn, lada, sraal, ta_vaal
+from campal_jax.strategies.campal import survey
+from campal_jax.strategies.typiclust import typiclust
+from campal_jax.strategies.vaal import Facts, Side
+from tests.support import KEY, stripes, tiny_settings
+
+DATA = stripes()
+IMAGES, LABELS = DATA["x_train"], DATA["y_train"]
+POOL = Pool(IMAGES).reveal(np.arange(30), LABELS[:30])
+RNG = np.random.default_rng
+
+
+def strategy_for(name, steps, changes=None):
+    fixed = {"augment.labeled_strengths": 0, "augment.unlabeled_strengths": 0}
+    changes = fixed | {"strategy.name": name, "train.steps": steps} | (changes or {})
+    return build_strategy(tiny_settings(changes), 3)
+
+
+def scene_of(strategy, fit, pool=POOL):
+    pools = (pool.images, pool.labeled), (pool.images, pool.unlabeled)
+    scene, _ = survey(KEY, fit.augment, strategy.selector, fit.model, *pools)
+    return scene._replace(train=strategy.trainer.config, helpers=fit.helpers)
+
+
+def views_of(images):
+    return PoolViews(KEY, Augmenter(), images, np.arange(len(images)))
+
+
+def test_cal_asks_for_the_images_that_a_shift_changes():
+    def by_one_pixel(images):
+        return np.asarray(images)[:, 4, 5, :1] * np.array([0.05, -0.05]) + np.array([-6, 6])
+
+    # The flat images are the more uncertain, but no crop changes them.
+    images = np.full((20, 8, 10, 3), 120, np.uint8)
+    images[[3, 11, 17]] = 255 * (np.arange(10) % 2)[:, None]
+    assert sorted(campal_jax.select(KEY, by_one_pixel, images, 3, strategy="cal")) == [3, 11, 17]
+
+
+def test_bald_scores_disagreement_and_not_mere_uncertainty():
+    model = strategy_for("bald", 30).fit(KEY, POOL, {}).model
+    features = np.vstack([model(IMAGES).features, np.zeros(24, np.float32)])
+    head = model.variables["params"]["head"]
+    masks = np.asarray(bald.WITH_DROPOUT.mask(KEY, (20, 24)))
+    p = special.softmax((features[:, None] * masks @ head["kernel"] + head["bias"]) / 4, axis=-1)
+    expected = special.entr(p.mean(1)).sum(-1) - special.entr(p).sum(-1).mean(1)
+    found = bald.mutual_information(model.backbone, model.variables, KEY, features)
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert abs(found[-1]) < 1e-5 < found[:-1].min()
+    undropped = strategy_for("margin", 30).fit(KEY, POOL, {}).model
+    assert not np.allclose(undropped(IMAGES).logits, model(IMAGES).logits, atol=1e-2)
+
+
+@functools.cache
+def bgadl_cycle(steps):
+    return run_cycle(KEY, strategy_for("bgadl", steps), POOL, {}, 6, 0)
+
+
+def test_bgadls_generator_learns_to_reconstruct_and_to_draw_a_class():
+    def error(fit):
+        made = bgadl.reconstruct(fit.helpers, views_of(IMAGES), LABELS, 3)
+        return np.square(made / 255 - IMAGES / 255).mean()
+
+    fit, _ = bgadl_cycle(150)
+    assert error(fit) < error(bgadl_cycle(1)[0]) / 3
+    noise = RNG(0).normal(size=(101, bgadl.LATENT))
+    drawn = bgadl.VaeGan(**fit.helpers).generate(noise, np.eye(3)[LABELS], IMAGES.shape[1:])
+    judge = strategy_for("margin", 60).fit(KEY, POOL, {}).model
+    assert np.mean(judge(np.asarray(drawn)).logits.argmax(-1) == LABELS) > 0.8
+
+
+def test_bgadl_trains_on_each_queried_images_reconstruction_under_its_label():
+    fit, query = bgadl_cycle(150)
+    pool = POOL.reveal(query.indices, LABELS[query.indices])
+    plain = Examples(PoolViews(KEY, Augmenter(), IMAGES, pool.labeled), pool.labels, 0, IMAGES)
+    examples, _ = strategy_for("bgadl", 150).examples(KEY, plain, query.state)
+    assert examples.labels.tolist() == [*pool.labels, *LABELS[query.indices]]
+    made = bgadl.reconstruct(fit.helpers, views_of(IMAGES), LABELS, 3)[query.indices]
+    np.testing.assert_array_equal(examples.views.images, np.vstack([IMAGES[pool.labeled], made]))
+
+
+@pytest.mark.parametrize("layer", lada.LAYERS)
+def test_ladas_policy_raises_the_entropy_of_the_mix(layer):
+    strategy = strategy_for("lada", 60)
+    scene = scene_of(strategy, strategy.fit(KEY, POOL, {}))
+    # Neighbours are of different classes. Repeated, they make a long enough training.
+    look, pairs = lada.LookAhead(scene.model.backbone, layer), np.resize(np.arange(70), (640, 2))
+
+    def judged(steps):
+        longer = scene._replace(train=dataclasses.replace(scene.train, steps=steps))
+        return look.judge(KEY, look.train(KEY, longer, pairs), scene, pairs)
+
+    (before, a_before), (after, a_after) = judged(0), judged(400)
+    assert after.mean() > before.mean() + 0.005
+    assert a_after.mean() > a_before.mean() + 0.05
+
+
+def test_lada_queries_pairs_and_then_trains_on_their_mixes():
+    strategy = strategy_for("lada", 20)
+    _, query = run_cycle(KEY, strategy, POOL, {}, 7, 0)
+    assert query.state["pairs"].ravel().tolist() == query.indices[:6].tolist()
+    pool = POOL.reveal(query.indices, LABELS[query.indices])
+    plain = Examples(PoolViews(KEY, Augmenter(), IMAGES, pool.labeled), pool.labels, 0, IMAGES)
+    examples, _ = strategy.examples(KEY, plain, query.state)
+    requests, weights = next(examples.stream(KEY, (2000, 16, 1), True))
+    mixed = (np.minimum(*weights) < 1).reshape(-1, 2).any(1)
+    seen = pool.labeled[requests.rows].reshape(-1, 2)[mixed]
+    assert set(map(tuple, seen)) == set(map(tuple, query.state["pairs"]))
+    assert mixed.mean() == pytest.approx(3 / 40, abs=0.01)
+    assert examples.stretch == 40 / 37
+
+
+@pytest.mark.parametrize("layer", lada.LAYERS)
+def test_a_model_trained_on_manifold_mixup_is_unsure_halfway(layer):
+    strategy = strategy_for("lada", 150, {"train.label_smoothing": 0})
+    pairs = np.arange(30).reshape(15, 2).repeat(4, 0)
+    state = {"pairs": pairs, "layers": np.full(60, layer), "a": np.ones(60)}
+
+    def error_halfway(state):
+        model = strategy.fit(KEY, POOL, state).model
+        net = model.backbone.bind(model.variables)
+        maps = net.maps(IMAGES[:30], False)[layer]
+        x = (maps[::2] + maps[1::2]) / 2
+        p = jax.nn.softmax(net.logits(net.features(x, False, layer + 1)))
+        return np.abs(p - np.eye(3)[LABELS[:30]].reshape(15, 2, 3).mean(1)).sum(1).mean()
+
+    assert error_halfway(state) < 0.7 * error_halfway({})
+
+
+def test_the_ranker_orders_losses():
+    # The dark images have random labels, and so the large losses.
+    dark = np.arange(101) % 2 == 0
+    images = np.where(dark[:, None, None, None], IMAGES[0] // 4, IMAGES)
+    pool = Pool(images).reveal(np.arange(60), LABELS[:60])
+    strategy = strategy_for("ta_vaal", 150)
+    fit = strategy.fit(KEY, pool, {})
+    scene = scene_of(strategy, fit, pool)
+    losses = -special.log_softmax(fit.model(images).logits, -1)[np.arange(101), LABELS][60:]
+    assert stats.spearmanr(ta_vaal.ranks(scene, scene.candidates), losses).statistic > 0.7
+
+
+@pytest.mark.parametrize("name", ["ta_vaal", "sraal", "core_gcn"])
+def test_images_unlike_all_labeled_ones_are_asked_for(name):
+    images, strange = IMAGES.copy(), np.arange(81, 101)
+    images[strange] = 255 - RNG(0).integers(0, 90, images[strange].shape)
+    pool = dataclasses.replace(POOL, images=images)
+    _, query = run_cycle(KEY, strategy_for(name, 60), pool, {}, 10, 0)
+    assert np.isin(query.indices, strange).sum() >= (1 if name == "core_gcn" else 8)
+
+
+def test_the_discriminator_separates_the_pools():
+    def side(images, state):
+        ones = np.ones((len(images), 1))
+        return Side(views_of(images), Facts(state * ones[:, 0], ones / 2, ones[:, :0]))
+
+    labeled, unlabeled = side(IMAGES[LABELS == 0], 0), side(IMAGES[LABELS == 1], 1)
+    weights = ta_vaal.GAME.train(KEY, labeled, unlabeled, 30)
+    low, high = (ta_vaal.GAME.doubts(weights, pool) for pool in (labeled, unlabeled))
+    assert low.max() < 0 < high.min()
+
+
+def test_sraals_state_follows_its_formula():
+    p = np.array([[0.5, 0.4, 0.1], [0.5, 0.25, 0.25], [1 / 3] * 3, [1, 1e-30, 1e-30]])
+    expected = [1 - 0.5 * p[1].var() / p[0].var(), 0.5, 1, 0]
+    np.testing.assert_allclose(sraal.soft_state(np.log(p)), expected, atol=1e-5)
+
+
+def test_sraals_class_head_learns_and_its_discriminator_follows_the_soft_state():
+    none, classes = np.empty((101, 0)), np.eye(3)[LABELS]
+    labeled = Side(views_of(IMAGES), Facts(np.zeros(101), none, classes))
+    state = np.where(LABELS == 2, 0.9, 0.1)
+    unlabeled = Side(views_of(IMAGES), Facts(state, none, 0 * classes))
+    weights = sraal.GAME.train(KEY, labeled, unlabeled, 40)
+    doubts = sraal.GAME.doubts(weights, unlabeled)
+    assert doubts[LABELS == 2].min() > doubts[LABELS != 2].max()
+    codes = sraal.GAME._encoder.apply(weights["encoder"], IMAGES / 255).mean
+    assert np.mean((codes[:, 100:] @ weights["classes"]).argmax(-1) == LABELS) > 0.9
+
+
+def test_sraal_asks_a_user_for_the_labels():
+    with pytest.raises(UserError, match="labels too"):
+        campal_jax.select(KEY, lambda x: x[:, 0, 0], IMAGES, 3, labeled=IMAGES, strategy="sraal")
+
+
+def test_the_factored_graph_equals_the_dense_one():
+    nodes, x = unit_norm(RNG(0).random((9, 4))), RNG(1).normal(size=(12, 2))
+    cosines = nodes @ nodes.T - np.eye(9)
+    padded = core_gcn.Graph(np.pad(nodes, ((0, 3), (0, 0))))
+    dense = cosines / cosines.sum(0) + np.eye(9)
+    np.testing.assert_allclose(padded.spread(x)[:9], dense @ x[:9], atol=1e-5)
+
+
+def test_the_graph_net_tells_labeled_from_unlabeled():
+    features = unit_norm(RNG(0).random((100, 8)) + 2 * np.eye(8)[(np.arange(100) < 20) * 1])
+    logits, _ = core_gcn.embed(KEY, np.float32(features), 20, 200)
+    assert logits[:20].min() > 0 > logits[20:].max()
+
+
+def test_typiclust_takes_the_dense_heart_of_each_uncovered_cluster():
+    groups = np.repeat([0, 0, 1, 2, 3], [1, 39, 20, 50, 30])
+    spread = np.where(np.arange(140) % 3, 0.04, 0.004)
+    points = unit_norm(np.eye(8)[groups] + spread[:, None] * RNG(0).normal(size=(140, 8)))
+    picks = 1 + typiclust(KEY, np.float32(points), 1, 3)
+    assert groups[picks].tolist() == [2, 3, 1]
+    assert (spread[picks] == 0.004).all()
+
+
+def test_randaugment_gives_both_pools_the_policy_that_validates_best():
+    searched = {"augment.labeled_strengths": "1,2", "augment.unlabeled_strengths": "1,2"}
+    strategy = strategy_for("entropy", 100, searched | {"augment.search": "randaugment"})
+    fit, query = run_cycle(KEY, strategy, POOL, {}, 4, 0)
+    losses = fit.search.objectives
+    assert len(set(losses.values())) == len(losses) == 3
+    assert fit.search.strength == query.search.strength == min(losses, key=losses.get)
+    assert (fit.augment.ranges[:11], fit.augment.mixed_views) == ("randaugment", 0)
+    assert (len(fit.augment.operators), query.views.shape[1]) == (14, 4)
+
+
+def test_randaugments_magnitude_is_linear():
+    image, negative, positive = IMAGES[0], np.array([0.3, 0.1, 0]), np.array([0.8, 0.9, 0])
+    ops, half = campal_jax.operators, randaugment(15)
+    for found, expected in [
+        (half["rotate"](image, negative), ops.rotate(image, -15.0)),
+        (half["brightness"](image, positive), ops.brightness(image, 1.45)),
+        (half["translate_x"](image, positive), ops.translate_x(image, 0.225)),
+        (half["posterize"](image, positive), ops.posterize(image, 6)),
+        (half["solarize"](image, positive), ops.solarize(image, 128)),
+    ]:
+        np.testing.assert_array_equal(found, expected)
