@@ -1,12 +1,19 @@
-"""Deep active learning for images in JAX: CAMPAL, and the baselines that it builds on."""
+"""Deep active learning for images in JAX: CAMPAL, and the methods that it is compared with."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Imported on first use, so that `--help` does not wait for JAX.
 _HOMES = {
+    "Backbone": "models.backbone",
+    "Campal": "strategies.campal",
+    "Objective": "learn.objective",
+    "Project": "labeling.project",
+    "Scene": "strategies.selectors",
+    "Selector": "strategies.selectors",
+    "Sweep": "config.sweeps",
     "UserError": "errors",
     "aggregations": "acquire",
     "badge": "acquire.badge",
@@ -17,10 +24,13 @@ _HOMES = {
     "make_views": "augment.views",
     "operators": "augment",
     "run": "loop.experiment",
+    "save_model": "learn.model_file",
     "scores": "acquire",
     "select": "api",
     "set_distances": "acquire.distances",
+    "sweep": "loop.sweep",
     "unlabeled_strength": "api",
+    "write_report": "report.study_page",
 }
 __all__ = list(_HOMES)
 
@@ -36,9 +46,19 @@ if TYPE_CHECKING:
     from campal_jax.augment import operators as operators
     from campal_jax.augment.views import make_views as make_views
     from campal_jax.config.recipes import get_config as get_config
+    from campal_jax.config.sweeps import Sweep as Sweep
     from campal_jax.errors import UserError as UserError
+    from campal_jax.labeling.project import Project as Project
     from campal_jax.learn.model_file import load_model as load_model
+    from campal_jax.learn.model_file import save_model as save_model
+    from campal_jax.learn.objective import Objective as Objective
     from campal_jax.loop.experiment import run as run
+    from campal_jax.loop.sweep import sweep as sweep
+    from campal_jax.models.backbone import Backbone as Backbone
+    from campal_jax.report.study_page import write_report as write_report
+    from campal_jax.strategies.campal import Campal as Campal
+    from campal_jax.strategies.selectors import Scene as Scene
+    from campal_jax.strategies.selectors import Selector as Selector
 
 
 def __getattr__(name: str) -> Any:

@@ -31,7 +31,9 @@ def locked(folder: Path, patience: float = 0) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         try:
             # A marker file in place of a true lock would outlive a killed job.
-            stack.enter_context(filelock.FileLock(folder / ".lock", patience, fallback_to_soft=False))
+            stack.enter_context(
+                filelock.FileLock(folder / ".lock", patience, fallback_to_soft=False)
+            )
         except filelock.Timeout:
             raise UserError(
                 f"Another job is using {folder}. Wait for it, or give another --workdir."

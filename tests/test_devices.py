@@ -34,7 +34,9 @@ def compute():
         exact[name] = query.indices.tolist()
         grown = pool.reveal(query.indices, data["y_train"][query.indices])
         later[name] = strategy.fit(KEY, grown, query.state).model(images).logits.tolist()
-    fit, query = run_cycle(KEY, build_strategy(tiny_settings({"train.steps": 5}), 3), pool, {}, 6, 0)
+    fit, query = run_cycle(
+        KEY, build_strategy(tiny_settings({"train.steps": 5}), 3), pool, {}, 6, 0
+    )
     close = later | {
         "logits": fit.model(images).logits.tolist(),
         "labeled_objective": list(fit.search.objectives.values()),

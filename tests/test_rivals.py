@@ -107,7 +107,7 @@ def test_ladas_policy_raises_the_entropy_of_the_mix(layer):
         longer = scene._replace(train=dataclasses.replace(scene.train, steps=steps))
         return look.judge(KEY, look.train(KEY, longer, pairs), scene, pairs)
 
-    (before, a_before), (after, a_after) = judged(0), judged(400)
+    (before, a_before), (after, a_after) = judged(1), judged(2000)
     assert after.mean() > before.mean() + 0.005
     assert a_after.mean() > a_before.mean() + 0.05
 
@@ -161,7 +161,7 @@ def test_images_unlike_all_labeled_ones_are_asked_for(name):
     images, strange = IMAGES.copy(), np.arange(81, 101)
     images[strange] = 255 - RNG(0).integers(0, 90, images[strange].shape)
     pool = dataclasses.replace(POOL, images=images)
-    _, query = run_cycle(KEY, strategy_for(name, 60), pool, {}, 10, 0)
+    _, query = run_cycle(KEY, strategy_for(name, 160), pool, {}, 10, 0)
     assert np.isin(query.indices, strange).sum() >= (1 if name == "core_gcn" else 8)
 
 

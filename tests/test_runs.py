@@ -171,7 +171,7 @@ def test_killed_jobs_resume_to_the_same_run_and_lock_others_out(npz, tmp_path):
         job.send_signal(stop)
         job.send_signal(signal.SIGCONT)
         job.communicate()
-        assert job.returncode == -stop
+        assert job.returncode == (-stop if stop == signal.SIGKILL else 128 + stop)
     kept = read_metrics(workdir)
     resumed = run(config, workdir)
     assert resumed[: len(kept)] == kept

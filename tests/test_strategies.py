@@ -94,7 +94,9 @@ def test_a_users_model_with_impossible_classes(name, classes):
         return np.where(hot, 0, -np.inf), np.zeros((len(images), 8))
 
     known = {"labeled": IMAGES[:4], "labels": [0, 1, 1, 0]}
-    assert len(set(campal_jax.select(KEY, certain, IMAGES, 7, strategy=name, **known, **AUGMENT))) == 7
+    assert (
+        len(set(campal_jax.select(KEY, certain, IMAGES, 7, strategy=name, **known, **AUGMENT))) == 7
+    )
 
 
 @pytest.mark.parametrize("name", sorted(set(STRATEGIES) - set(FOR_ANY_MODEL)))
@@ -117,7 +119,9 @@ def test_nothing_compiles_after_the_first_cycle(strategy):
     _, query = run_cycle(KEY, strategy, POOL, {}, 5, 0)
     added = np.union1d(np.arange(10, 94), query.indices)
     with compilations() as compiled:
-        run_cycle(keys.derive(KEY, 1), strategy, POOL.reveal(added, LABELS[added]), query.state, 5, 0)
+        run_cycle(
+            keys.derive(KEY, 1), strategy, POOL.reveal(added, LABELS[added]), query.state, 5, 0
+        )
     assert not compiled
 
 

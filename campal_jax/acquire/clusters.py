@@ -29,7 +29,9 @@ def k_means(rng: np.random.Generator, points: Points, k: int) -> Indices:
         before, clusters = clusters, closest(sets, Embeddings(centers[:, None]), block_views=128)
         if (clusters == before).all():
             break
-        members = sparse.csr_array((np.ones(len(rows), np.float32), (clusters, rows)), (k, len(rows)))
+        members = sparse.csr_array(
+            (np.ones(len(rows), np.float32), (clusters, rows)), (k, len(rows))
+        )
         sizes = np.bincount(clusters, minlength=k)[:, None]
         np.divide(members @ points, sizes, out=centers, where=sizes > 0)
     return clusters
@@ -37,7 +39,9 @@ def k_means(rng: np.random.Generator, points: Points, k: int) -> Indices:
 
 def most_typical_first(rng: np.random.Generator, points: Points) -> Indices:
     """Orders unit-norm points by their mean distance to their 20 nearest neighbours."""
-    order = np.arange(len(points)) if len(points) <= _LARGEST_SAMPLE else rng.permutation(len(points))
+    order = (
+        np.arange(len(points)) if len(points) <= _LARGEST_SAMPLE else rng.permutation(len(points))
+    )
     sample = points[order[:_LARGEST_SAMPLE]].astype(np.float64)
     squared = np.maximum(2 - 2 * sample @ sample.T, 0)
     # A point is its own nearest neighbour, hence one more.

@@ -84,7 +84,6 @@ WIDE: dict[str, Operator] = TABLE_5 | {
 }
 
 
-
 def randaugment(magnitude: int) -> dict[str, Operator]:
     """RandAugment's operators (Cubuk et al., 2020), all at one magnitude from 0 to 30."""
     share = magnitude / 30

@@ -25,14 +25,19 @@ _OURS = {
     "budget.candidates": 5000,
     "train.steps": 4000,
 }
+# Not for digits and letters, whose mirror image is another sign or none.
+_MIRRORED = {"model.name": "mirror_net", "train.head_rate": 0.3}
+_OUR_PHOTOS = _MIRRORED | {
+    "model.widths": (64, 128, 256),
+    "train.label_smoothing": 0.4,
+    "train.reflect": True,
+    "train.shift": 0.1,
+}
 _OUR_EXCEPTIONS: dict[str, dict[str, Any]] = {
     # On held-out images, no aggregation of views chose better than the originals' margin.
-    "fashion_mnist": {"augment.unlabeled_strengths": 0, "train.steps": 800},
-    "cifar100": {
-        "budget.candidates": 10_000,
-        "model.widths": (64, 128, 256),
-        "train.steps": 12_000,
-    },
+    "fashion_mnist": _MIRRORED | {"augment.unlabeled_strengths": 0, "train.steps": 1200},
+    "cifar10": _OUR_PHOTOS,
+    "cifar100": _OUR_PHOTOS | {"budget.candidates": 10_000, "train.steps": 12_000},
 }
 
 _PAPER = {
@@ -57,7 +62,18 @@ _PAPER = {
     "train.shift": 0.0,
 }
 
-RECIPES: dict[str, dict[str, Any]] = {"default": {}}
+# For the labelling commands, and for runs on a folder of photos.
+_PRETRAINED = {
+    "budget.initial": 20,
+    "budget.query": 20,
+    "budget.cycles": 10,
+    "budget.candidates": 0,
+    "augment.labeled_strengths": 0,
+    "augment.unlabeled_strengths": 0,
+    "model.name": "dinov2_small",
+}
+
+RECIPES: dict[str, dict[str, Any]] = {"default": {}, "photos": _PRETRAINED | _PHOTOS}
 for _name, _shared in _DATA_SETS.items():
     RECIPES[_name] = {"data.name": _name} | _OURS | _shared | _OUR_EXCEPTIONS.get(_name, {})
     RECIPES[f"paper:{_name}"] = {"data.name": _name} | _PAPER | _shared

@@ -6,8 +6,8 @@ from pathlib import Path
 from campal_jax import settings
 from campal_jax.data.class_folders import read_class_folders
 from campal_jax.data.dataset import ARRAYS, Dataset, read_npz
-from campal_jax.data.originals import ORIGINALS, read_originals
 from campal_jax.data.folder import has_images
+from campal_jax.data.originals import ORIGINALS, read_originals
 from campal_jax.errors import UserError
 from campal_jax.files import as_path
 from campal_jax.names import resolve

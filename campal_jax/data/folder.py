@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from PIL import Image, UnidentifiedImageError
@@ -30,7 +30,9 @@ class Entry(NamedTuple):
 
     stamp: str
     digest: str
-    shape: Sequence[int] = (0, 0)  # Small images only; a large one's is that of its draft.
+    # Exact for small images; a large JPEG's are those of its draft.
+    height: int = 0
+    width: int = 0
     problem: str = ""
 
 
@@ -79,7 +81,7 @@ def _inspect(path: Path, stamp: str, by_content: Mapping[str, Entry]) -> Entry:
             if digest in by_content:
                 return by_content[digest]._replace(stamp=stamp)
             file.seek(0)
-            return Entry(stamp, digest, open_picture(file, 256).size[::-1])
+            return Entry(stamp, digest, *open_picture(file, 256).size[::-1])
     except UnidentifiedImageError:
         return Entry("", digest, problem="empty, or not an image")
     except Exception as error:  # A decoder may raise anything on a damaged file.
@@ -102,10 +104,16 @@ class Folder:
         if len(paths) > MOST_IMAGES:
             raise UserError(f"{root} has over {MOST_IMAGES:,} images. Give a part of it.")
         earlier, stamps = earlier or {}, {path: _stamp(f"{root}/{path}") for path in paths}
-        entries = {p: earlier[p] for p in paths if p in earlier and earlier[p].stamp == stamps[p] != ""}
+        entries = {
+            p: earlier[p] for p in paths if p in earlier and earlier[p].stamp == stamps[p] != ""
+        }
         new = [path for path in paths if path not in entries]
         by_content = {entry.digest: entry for entry in earlier.values() if not entry.problem}
-        with progress.phase("reading"), progress.bar(len(new), "file") as bar, warnings.catch_warnings():
+        with (
+            progress.phase("reading"),
+            progress.bar(len(new), "file") as bar,
+            warnings.catch_warnings(),
+        ):
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
             found = in_threads(lambda path: _inspect(root / path, stamps[path], by_content), new)
             for path, entry in zip(new, found, strict=True):
@@ -142,11 +150,13 @@ class Folder:
 
     def common_shape(self, limit: int) -> tuple[int, int]:
         """The height and width that all pictures share within `limit`, or else `limit` squared."""
-        (height, width), *others = {tuple(e.shape) for e in self.entries.values() if not e.problem}
+        (height, width), *others = {
+            (e.height, e.width) for e in self.entries.values() if not e.problem
+        }
         return (limit, limit) if others or max(height, width) > min(limit, 255) else (height, width)
 
-    def pictures(self, digests: Sequence[str], shape: Sequence[int]) -> "Pictures":
-        """The pictures with these digests, at a height and width."""
+    def pictures(self, digests: Sequence[str], shape: Sequence[int]) -> Any:
+        """The pictures with these digests, at a height and width, to use as `Images`."""
         return Pictures(self.root, [self.paths[digest] for digest in digests], digests, shape)
 
 

@@ -109,7 +109,9 @@ def _prepared(builder: tfds.core.DatasetBuilder) -> tfds.core.DatasetBuilder:
 _WrongChecksum = tfds.core.download.download_manager.NonMatchingChecksumError
 
 
-def _read_examples(builder: tfds.core.DatasetBuilder, image_size: int, natural_size: int) -> Dataset:
+def _read_examples(
+    builder: tfds.core.DatasetBuilder, image_size: int, natural_size: int
+) -> Dataset:
     features = builder.info.features
     image_key, label_key = builder.info.supervised_keys or ("image", "label")
     kinds = {image_key: tfds.features.Image, label_key: tfds.features.ClassLabel}

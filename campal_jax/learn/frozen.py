@@ -62,7 +62,9 @@ class FrozenClassifier(Classifier):
         requests = Requests(*distinct)
         changed = views.is_augmented(requests)
         kept, made = np.flatnonzero(~changed), np.flatnonzero(changed)
-        parts = [self._cached(views.images, views.members[requests.rows[kept]])] if len(kept) else []
+        parts = (
+            [self._cached(views.images, views.members[requests.rows[kept]])] if len(kept) else []
+        )
         if len(made):
             parts.append(self._embed(lambda tile: views.render(requests.take(tile)), made))
         return self._outputs(np.concatenate(parts)[np.append(kept, made).argsort()[back]])

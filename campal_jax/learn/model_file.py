@@ -28,7 +28,10 @@ def model_bytes(model: Classifier, whole: bool) -> bytes:
         "variables": jax.device_get(model.variables),
     }
     if isinstance(model, FrozenClassifier):
-        stored |= {"trunk": model.trunk.name, "checkpoint": model.trunk.checkpoint if whole else b""}
+        stored |= {
+            "trunk": model.trunk.name,
+            "checkpoint": model.trunk.checkpoint if whole else b"",
+        }
     return serialization.msgpack_serialize(stored)
 
 

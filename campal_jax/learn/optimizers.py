@@ -23,12 +23,13 @@ def learning_rate(train: settings.Train, progress: Numeric) -> jax.Array:
 def optimizer(train: settings.Train, progress: Numeric) -> optax.GradientTransformation:
     """The update at `progress`. Its state has the same form throughout."""
     rate = learning_rate(train, progress)
-    sgd = optax.chain(
-        optax.add_decayed_weights(train.weight_decay),
-        optax.sgd(rate, train.momentum, train.nesterov),
-    )
+
+    def sgd(rate: jax.Array) -> optax.GradientTransformation:
+        decay = optax.add_decayed_weights(train.weight_decay)
+        return optax.chain(decay, optax.sgd(rate, train.momentum, train.nesterov))
+
     if train.optimizer == "sgd":
-        return sgd
+        return sgd(rate)
     muon = optax.chain(
         optax.contrib.scale_by_muon(
             ns_steps=3,
@@ -42,7 +43,7 @@ def optimizer(train: settings.Train, progress: Numeric) -> optax.GradientTransfo
     def convolutions(params: Any) -> Any:
         return jax.tree.map(lambda x: "muon" if x.ndim == 4 else "sgd", params)
 
-    return optax.partition({"muon": muon, "sgd": sgd}, convolutions)
+    return optax.partition({"muon": muon, "sgd": sgd(train.head_rate * rate)}, convolutions)
 
 
 def _keep_norm(update: jax.Array, kernel: jax.Array) -> jax.Array:

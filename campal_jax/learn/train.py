@@ -136,7 +136,9 @@ class Trainer:
     ) -> Batch:
         image_keys = parallel.key_for_each(key, images)
         shift = round(self.config.shift * min(images.shape[1:3]))
-        move = functools.partial(jitter, shift=shift, flip=self.config.flip)
+        move = functools.partial(
+            jitter, shift=shift, flip=self.config.flip, reflect=self.config.reflect
+        )
         dense = targets.dense(self.backbone.num_classes)
         soft = optax.smooth_labels(dense, self.config.label_smoothing)
         return Batch(jax.vmap(move)(image_keys, images), soft, image_keys, done, extras)

@@ -89,7 +89,9 @@ class Experiment:
                     hosts.from_first(lambda due=due: self._write_report(history) if due else None)
                     reported = time.monotonic() if due else reported
             if not history[-1]["queried"]:
-                self._say(f"The pool is exhausted: all {len(dataset.x_train):,} images are labeled.")
+                self._say(
+                    f"The pool is exhausted: all {len(dataset.x_train):,} images are labeled."
+                )
             hosts.from_first(lambda: self._write_report(history))
             self._say(f"Report: {store.folder / records.REPORT}")
         return history
@@ -108,7 +110,10 @@ class Experiment:
             return
         root, budget, store = jax.random.key(self.settings.seed), self.settings.budget, self.store
         strategy = build_strategy(self.settings, len(dataset.class_names), self.cache)
-        pool, test_images = Pool(parallel.resident(dataset.x_train)), parallel.resident(dataset.x_test)
+        pool, test_images = (
+            Pool(parallel.resident(dataset.x_train)),
+            parallel.resident(dataset.x_test),
+        )
         for metrics in history:
             pool = pool.reveal(metrics["added"], dataset.y_train[metrics["added"]])
         first = first_query(keys.derive(root, "first"), pool, budget)

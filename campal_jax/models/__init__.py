@@ -5,6 +5,7 @@ from campal_jax.errors import UserError
 from campal_jax.models.backbone import Backbone
 from campal_jax.models.dinov2 import Dinov2Small
 from campal_jax.models.fast_net import FastNet
+from campal_jax.models.mirror_net import MirrorNet
 from campal_jax.models.pretrained import Frozen
 from campal_jax.models.resnet import ResNet18
 from campal_jax.models.resnet_imagenet import ResNet18ImageNet
@@ -12,6 +13,7 @@ from campal_jax.names import resolve
 
 BACKBONES: dict[str, type[Backbone]] = {
     "fast_net": FastNet,
+    "mirror_net": MirrorNet,
     "resnet18": ResNet18,
     "dinov2_small": Dinov2Small,
     "resnet18_imagenet": ResNet18ImageNet,

@@ -37,7 +37,9 @@ class Dinov2(PretrainedNet):
         token, grid = np.split(tensors[_POSITIONS][0], [1])
         side, width = math.isqrt(len(grid)), grid.shape[1]
         resize = _bicubic(side, resolution // _PATCH)
-        grid = np.einsum("ay,bx,yxd->abd", resize, resize, grid.reshape(side, side, -1), optimize=True)
+        grid = np.einsum(
+            "ay,bx,yxd->abd", resize, resize, grid.reshape(side, side, -1), optimize=True
+        )
         adapted = {
             _POSITIONS: np.vstack([token, grid.reshape(-1, width)]),
             f"{_PROJECTION}.weight": tensors[f"{_PROJECTION}.weight"].reshape(width, -1),
@@ -74,7 +76,9 @@ class Dinov2(PretrainedNet):
             return self.param(leaf, nn.initializers.ones, (self.width,))
 
         y = nn.LayerNorm(name=f"{name}.norm1")(x)
-        y = jax.nn.dot_product_attention(heads("query", y[:, :wanted]), heads("key", y), heads("value", y))
+        y = jax.nn.dot_product_attention(
+            heads("query", y[:, :wanted]), heads("key", y), heads("value", y)
+        )
         x = x[:, :wanted] + scale(1) * dense("attention.output.dense", y.reshape(*y.shape[:2], -1))
         y = dense("mlp.fc1", nn.LayerNorm(name=f"{name}.norm2")(x), 4 * self.width)
         return x + scale(2) * dense("mlp.fc2", nn.gelu(y, approximate=False))

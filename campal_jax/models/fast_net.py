@@ -28,10 +28,12 @@ def _whitening_filters(x: jax.Array) -> jax.Array:
     return jnp.concatenate([filters, -filters], axis=-1)
 
 
-def _identity_start(key: Key, shape: tuple[int, ...], dtype: jnp.dtype) -> jax.Array:
-    """Passes the input channels through; any further outputs start random."""
+def identity_start(
+    key: Key, shape: tuple[int, ...], dtype: jnp.dtype, halves: int = 1
+) -> jax.Array:
+    """Passes the first of the input's `halves` through; any further outputs start random."""
     _, _, inputs, outputs = shape
-    kept = min(inputs, outputs)
+    kept = min(inputs // halves, outputs)
     kernel = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")(key, shape, dtype)
     return kernel.at[..., :kept].set(0).at[1, 1, :, :kept].set(jnp.eye(inputs, kept))
 
@@ -48,9 +50,12 @@ def _halve(x: jax.Array) -> jax.Array:
     return x
 
 
-class _Whiten(nn.Module):
+class Whiten(nn.Module):
+    """A frozen 2x2 convolution that decorrelates the patches of the images that initialised it."""
+
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        """A map of the image's size."""
         x = jnp.pad(x, ((0, 0), (0, 1), (0, 1), (0, 0)), mode="edge")
         filters = self.variable("constants", "filters", _whitening_filters, x).value
         layout = ("NHWC", "HWIO", "NHWC")
@@ -61,21 +66,26 @@ class _Whiten(nn.Module):
         )
 
 
-class _Block(nn.Module):
+class Block(nn.Module):
+    """A convolution, a max-pool, and one more convolution or, if `deep`, a residual pair."""
+
     width: int
     deep: bool
 
+    def conv(self, x: jax.Array) -> jax.Array:
+        """A new 3x3 convolution."""
+        return convolve(x, self.width, 3, kernel_init=identity_start)
+
+    def activate(self, x: jax.Array, train: bool) -> jax.Array:
+        """A new BatchNorm, and GELU."""
+        return nn.gelu(batch_norm(x, train, use_scale=False))
+
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        def conv(x: jax.Array) -> jax.Array:
-            return convolve(x, self.width, 3, kernel_init=_identity_start)
-
-        def activate(x: jax.Array) -> jax.Array:
-            return nn.gelu(batch_norm(x, train, use_scale=False))
-
-        x = activate(_halve(conv(x)))
-        y = activate(conv(x))
-        return x + activate(conv(y)) if self.deep else y
+        """A map of half the size."""
+        x = self.activate(_halve(self.conv(x)), train)
+        y = self.activate(self.conv(x), train)
+        return x + self.activate(self.conv(y), train) if self.deep else y
 
 
 class FastNet(Backbone):
@@ -86,8 +96,8 @@ class FastNet(Backbone):
     def make_stages(self) -> Sequence[nn.Module]:
         """The whitening layer and the blocks."""
         # The first block works at the highest resolution, where depth costs the most.
-        blocks = (_Block(width, deep=i > 0) for i, width in enumerate(self.config.widths))
-        return [_Whiten(), *blocks]
+        blocks = (Block(width, deep=i > 0) for i, width in enumerate(self.config.widths))
+        return [Whiten(), *blocks]
 
     def pool(self, x: jax.Array) -> jax.Array:
         """The maximum of each channel."""

@@ -96,6 +96,7 @@ class Frozen(Backbone):
         """None is trained."""
         return []
 
+    @nn.nowrap
     def load_trunk(self) -> Trunk:
         """The trunk, downloaded if need be."""
         return _load(self.net_type, self.config.weights or self.published, self.config.resolution)
@@ -124,7 +125,9 @@ def _locate(source: str) -> Path:
     try:
         # A copy on disk wins without asking the hub, so that a model never changes under a project.
         cached = hub.try_to_load_from_cache(source, WEIGHTS_FILE)
-        return Path(cached if isinstance(cached, str) else hub.hf_hub_download(source, WEIGHTS_FILE))
+        return Path(
+            cached if isinstance(cached, str) else hub.hf_hub_download(source, WEIGHTS_FILE)
+        )
     except Exception as error:  # Its errors and its HTTP client's share no base class.
         raise UserError(
             f"{source} is no local folder, and cannot be downloaded from Hugging Face "

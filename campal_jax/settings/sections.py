@@ -97,12 +97,14 @@ class Train:
     label_smoothing: float = bounded(0.2, 0, 1)
     optimizer: Literal["muon", "sgd"] = "muon"
     learning_rate: float = bounded(0.16, 0)
+    head_rate: float = bounded(1.0, 0)
     schedule: Literal["linear", "step"] = "linear"
     momentum: float = bounded(0.9, 0, 1)
     nesterov: bool = True
     weight_decay: float = bounded(2e-3, 0)
     fresh_views: bool = True
     shift: float = bounded(0.04, 0, 0.5)
+    reflect: bool = False
     flip: bool = False
 
     def __post_init__(self) -> None:

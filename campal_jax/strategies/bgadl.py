@@ -35,7 +35,8 @@ class VaeGan(NamedTuple):
 
     def generate(self, codes: jax.Array, classes: jax.Array, shape: tuple[int, ...]) -> Any:
         """An image for each code and its class probabilities."""
-        return Expansion(shape).apply(self.generator, jnp.hstack([codes, classes]))
+        # As long as a code, or the generator would take many steps to notice the class.
+        return Expansion(shape).apply(self.generator, jnp.hstack([codes, LATENT**0.5 * classes]))
 
     def realness(self, x: Pixels) -> Any:
         """The logit that each image is real."""
@@ -115,7 +116,9 @@ class Bgadl(Campal):
         )
         made = state.get("made", real[:0])
         if state:
-            rebuilt = reconstruct(state["helpers"], views, labels, self.trainer.backbone.num_classes)
+            rebuilt = reconstruct(
+                state["helpers"], views, labels, self.trainer.backbone.num_classes
+            )
             made = np.concatenate([made, rebuilt[int(state["num_labeled"]) :]])
         images = np.concatenate([real, made])
         views = PoolViews(key, views.augmenter, images, np.arange(len(images)))

@@ -38,7 +38,10 @@ class Cal(OfOriginals):
 
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """Ranks by `inconsistency`."""
-        pool, copies = scene.candidates.views, Augmenter(COPIES, 0, (_crop_and_flip(scene.train.flip),))
+        pool, copies = (
+            scene.candidates.views,
+            Augmenter(COPIES, 0, (_crop_and_flip(scene.train.flip),)),
+        )
         views = PoolViews(keys.derive(key, "copies"), copies, pool.images, pool.members)
         scanner = Scanner(scene.candidates.predict, views)
         values = scene._replace(strength=1).collect(scanner, lambda x: inconsistency(x.logits))

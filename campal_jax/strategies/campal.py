@@ -86,7 +86,9 @@ class Campal:
             probe = trainer.fit(keys.derive(key, "probe"), originals, trainer.config.probe_fraction)
         with progress.phase("labeled_search"):
             scanner = Scanner(probe.model, originals.views)
-            return augment, search_labeled(keys.derive(key, "search"), scanner, pool.labels, augment)
+            return augment, search_labeled(
+                keys.derive(key, "search"), scanner, pool.labels, augment
+            )
 
 
 def _labeled_examples(key: Key, pool: Pool, augment: settings.Augment, strength: int) -> Examples:

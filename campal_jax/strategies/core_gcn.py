@@ -32,7 +32,9 @@ class Graph(NamedTuple):
 
         def from_others(values: Array) -> jax.Array:
             own = jnp.square(self.nodes).sum(1, keepdims=True) * values
-            return jnp.linalg.multi_dot([self.nodes, self.nodes.T, values], precision="highest") - own
+            return (
+                jnp.linalg.multi_dot([self.nodes, self.nodes.T, values], precision="highest") - own
+            )
 
         degrees = from_others(jnp.ones((len(x), 1)))
         return x + from_others(jnp.where(degrees > 1e-4, x / jnp.maximum(degrees, 1e-4), 0))
@@ -84,7 +86,7 @@ class CoreGcn(OfOriginals):
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """Greedy k-centre on the hidden features."""
         features, known = scene.unit_features(), len(scene.labeled.views)
-        steps = scene.helper_steps(STEPS)
+        steps = scene.helper_steps(published=STEPS)
         with progress.phase("helper_training"):
             hidden = hosts.from_first(lambda: embed(key, features, known, steps)[1])[:, None]
         with progress.phase("selection"):

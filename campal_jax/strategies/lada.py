@@ -67,7 +67,9 @@ class LookAhead:
         a: Any = Policy().apply(policy, first, second)
         weights = jax.vmap(lambda key, a: jax.random.beta(key, a, a, (DRAWS,)))(pair_keys, a)
         mixed = _blend(first.repeat(DRAWS, 0), second.repeat(DRAWS, 0), weights)
-        rest = nn.apply(lambda net: net.logits(net.features(mixed, False, self.layer + 1)), self.backbone)
+        rest = nn.apply(
+            lambda net: net.logits(net.features(mixed, False, self.layer + 1)), self.backbone
+        )
         return entropy(rest(variables)).reshape(-1, DRAWS).mean(1), a
 
     def train(self, key: Key, scene: Scene, pairs: Indices) -> Any:
@@ -80,14 +82,19 @@ class LookAhead:
             _negative_entropy(self),
             _new_policy(self, key, variables, (example, example)),
             (tuple(map(views.originals, pairs[batch].T)) for batch in rows),
-            steps=scene.helper_steps(EPOCHS * max(len(pairs) / PAIRS_PER_STEP, 1)),
+            steps=scene.helper_steps(
+                DRAWS * PAIRS_PER_STEP, EPOCHS * max(len(pairs) / PAIRS_PER_STEP, 1)
+            ),
             rate=RATE,
             shared=variables,
         )
 
     def judge(self, key: Key, policy: Any, scene: Scene, pairs: Indices) -> tuple[Any, Any]:
         """The entropy and the a of each of `pairs`."""
-        views, shared = scene.candidates.views, parallel.replicate((policy, scene.model.variables, key))
+        views, shared = (
+            scene.candidates.views,
+            parallel.replicate((policy, scene.model.variables, key)),
+        )
         with progress.phase("inference"):
             return parallel.map_tiles(
                 lambda t: _judge(self)(shared, (t, tuple(map(views.originals, pairs[t].T)))),
@@ -181,7 +188,11 @@ class Lada(Campal):
 
     def examples(self, key: Key, plain: Examples, state: State) -> tuple[Examples, State]:
         """Adds every pair that it has queried."""
-        state = state or {"pairs": np.empty((0, 2), int), "layers": np.empty(0, int), "a": np.empty(0)}
+        state = state or {
+            "pairs": np.empty((0, 2), int),
+            "layers": np.empty(0, int),
+            "a": np.empty(0),
+        }
         members = plain.views.members
         order = members.argsort()
         rows = order[np.searchsorted(members, state["pairs"], sorter=order)]

@@ -40,7 +40,9 @@ def tune(
         with progress.phase("probe"):
             probe = trainer.fit(keys.derive(key, "probe"), examples, trainer.config.probe_fraction)
         logits = Scanner(probe.model, views(policy, held)).originals().logits
-        return float(-special.log_softmax(logits, -1)[np.arange(len(held)), pool.labels[held]].mean())
+        return float(
+            -special.log_softmax(logits, -1)[np.arange(len(held)), pool.labels[held]].mean()
+        )
 
     fixed = set(augment.labeled_strengths) - {0} if _is_fixed(augment.labeled_strengths) else ()
     losses = {(n, m): held_out_loss(n, m) for n in fixed or DEPTHS for m in MAGNITUDES}

@@ -38,9 +38,12 @@ class Scene(NamedTuple):
         assert isinstance(self.candidates.predict, Classifier)
         return self.candidates.predict
 
-    def helper_steps(self, published: float = math.inf) -> int:
-        """How long a helper net trains: half as long as the classifier, or as long as published."""
-        return int(min(math.ceil(self.train.steps / 2), published))
+    def helper_steps(self, batch_size: int = 128, published: float = math.inf) -> int:
+        """The steps in which a helper net sees as many images as the classifier did.
+
+        It never takes more than the `published` number.
+        """
+        return int(min(math.ceil(self.train.steps * self.train.batch_size / batch_size), published))
 
     def unit_features(self) -> np.ndarray:
         """The features of the labeled images and then the candidates, scaled to length 1."""

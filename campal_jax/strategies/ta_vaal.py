@@ -58,7 +58,9 @@ class WithRanker(Objective):
             maps, attached = backbone.maps(batch.images, True), batch.progress < DETACH_AT
             losses = self.classification(backbone, backbone.features(maps[-1], True), batch)
             pooled = [jnp.where(attached, x, stop_gradient(x)) for x in _pooled(maps)]
-            ranks = jnp.reshape(jnp.asarray(Ranker().apply(helpers, pooled)), (len(losses), -1)).mean(1)
+            ranks = jnp.reshape(
+                jnp.asarray(Ranker().apply(helpers, pooled)), (len(losses), -1)
+            ).mean(1)
             larger = jnp.sign(stop_gradient(losses[:, None] - parallel.whole_batch(losses)))
             misranking = jax.nn.softplus(-larger * (ranks[:, None] - parallel.whole_batch(ranks)))
             return losses.mean() + misranking.mean()

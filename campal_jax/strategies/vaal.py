@@ -63,14 +63,14 @@ class Vaal:
     @jax.jit(static_argnums=0)
     def init(self, key: Key, images: Images, facts: Facts) -> Any:
         """New weights for images and facts of these shapes."""
-        first, second, third = jax.random.split(key, 3)
+        first, second, third, fourth = jax.random.split(key, 4)
         (mean, _), encoder = self._encoder.init_with_output(first, images / 255)
         codes = jnp.hstack([mean[:, : self.image_latent], facts.condition])
         return {
             "encoder": encoder,
             "decoder": Expansion(images.shape[1:]).init(second, codes),
             "discriminator": _DISCRIMINATOR.init(third, jnp.hstack([mean, facts.condition])),
-            "classes": jnp.zeros((self.class_latent, facts.classes.shape[1])),
+            "classes": jax.random.normal(fourth, (self.class_latent, facts.classes.shape[1])) / 10,
         }
 
     def __call__(self, weights: Any, _: None, row_keys: Key, pools: Any) -> jax.Array:
@@ -112,7 +112,9 @@ class Vaal:
 
 
 def _doubt(weights: Any, mean: jax.Array, facts: Facts) -> jax.Array:
-    logits: Any = _DISCRIMINATOR.apply(weights["discriminator"], jnp.hstack([mean, facts.condition]))
+    logits: Any = _DISCRIMINATOR.apply(
+        weights["discriminator"], jnp.hstack([mean, facts.condition])
+    )
     return logits[:, 0]
 
 

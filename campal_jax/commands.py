@@ -1,0 +1,100 @@
+"""What each command does with its flags. Each imports only what it needs."""
+
+import dataclasses
+import re
+from argparse import Namespace
+from collections.abc import Mapping
+from pathlib import Path
+
+import campal_jax
+from campal_jax.config.loading import call_file, load_config
+from campal_jax.config.sweeps import as_sweep
+from campal_jax.errors import UserError
+
+Overrides = Mapping[str, str]
+_PROJECT = "runs/labeling"
+
+
+def _listed(text: str | None) -> list[str]:
+    return [part.strip() for part in (text or "").split(",") if part.strip()]
+
+
+def _connect(flags: Namespace) -> None:
+    place = flags.coordinator, flags.num_hosts, flags.host_id
+    if flags.distributed or place != (None, None, None):
+        from campal_jax import hosts
+
+        hosts.connect(*place)
+
+
+def run(flags: Namespace, overrides: Overrides) -> None:
+    """One experiment."""
+    config = load_config(flags.config or "default", overrides)
+    _connect(flags)
+    campal_jax.run(config, flags.workdir, tensorboard=flags.tensorboard)
+
+
+def sweep(flags: Namespace, overrides: Overrides) -> None:
+    """Many experiments and, unless this is one shard of them, their report."""
+    plan = call_file(flags.config, as_sweep) if flags.config else as_sweep(None)
+    if flags.seeds:
+        if not all(seed.isdecimal() for seed in _listed(flags.seeds)):
+            raise UserError(f"--seeds must be whole numbers, as in 0,1,2, but is {flags.seeds}.")
+        plan = dataclasses.replace(plan, seeds=[int(seed) for seed in _listed(flags.seeds)])
+    name = re.sub(r"\W+", "_", Path(flags.config).name.replace(".py", ""))
+    workdir = flags.workdir or Path("runs", name)
+    _connect(flags)
+    outcomes = campal_jax.sweep(
+        plan,
+        workdir,
+        overrides=overrides,
+        only=_listed(flags.only),
+        shard=flags.shard,
+        dry_run=flags.dry_run,
+        tensorboard=flags.tensorboard,
+    )
+    import jax
+
+    failed = [str(outcome) for outcome in outcomes if outcome.status == "failed"]
+    is_whole = flags.shard == "0/1" and not flags.dry_run
+    if is_whole and len(failed) < len(outcomes) and jax.process_index() == 0:
+        print(f"Report: {campal_jax.write_report(workdir)}")
+    if failed:
+        raise UserError("\n".join([f"{len(failed)} of {len(outcomes)} runs failed.", *failed]))
+
+
+def report(flags: Namespace, _: Overrides) -> None:
+    """Tables and figures."""
+    print(f"Report: {campal_jax.write_report(flags.workdir or 'runs')}")
+
+
+def _project(flags: Namespace) -> "campal_jax.Project":
+    return campal_jax.Project(flags.workdir or _PROJECT)
+
+
+def query(flags: Namespace, overrides: Overrides) -> None:
+    """The next images to label."""
+    config = load_config(flags.config, {}) if flags.config else None
+    _project(flags).query(
+        flags.count,
+        images=flags.images,
+        classes=_listed(flags.classes),
+        config=config,
+        overrides=overrides,
+    )
+
+
+def label(flags: Namespace, _: Overrides) -> None:
+    """A person's answers."""
+    _project(flags).label(flags.file, images=flags.images, classes=_listed(flags.classes))
+
+
+def status(flags: Namespace, _: Overrides) -> None:
+    """Where the labelling stands."""
+    print(_project(flags).status())
+
+
+def predict(flags: Namespace, _: Overrides) -> None:
+    """A label for every image."""
+    project = _project(flags)
+    project.predict(flags.out or project.workdir / "predictions.csv", images=flags.images)

@@ -1,0 +1,178 @@
+"""A project's model: what it learns from the labels, and what it asks for next."""
+
+import dataclasses
+import functools
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from scipy import stats
+
+from campal_jax import keys
+from campal_jax.acquire.clusters import unit_norm
+from campal_jax.augment.views import Augmenter, PoolViews
+from campal_jax.data.folder import Folder
+from campal_jax.errors import UserError
+from campal_jax.learn.classifier import Classifier
+from campal_jax.learn.feature_cache import FeatureCache
+from campal_jax.learn.frozen import FrozenTrainer
+from campal_jax.learn.scan import Scanner
+from campal_jax.loop.cycle import shortlisted
+from campal_jax.models import natural_size
+from campal_jax.pool import Pool
+from campal_jax.settings import Settings, Strategy
+from campal_jax.strategies import build_strategy
+from campal_jax.strategies.base import NO_VIEWS, Fit
+from campal_jax.strategies.campal import Campal
+from campal_jax.types import Images, Indices, Key, Outputs
+
+# One question in so many is drawn at random, for the accuracy estimate.
+RANDOM_EVERY = 6
+FOLDS, FEWEST_FOR_AN_ESTIMATE = 5, 5
+# The cosine between two images' features above which they count as near-duplicates.
+NEAR_DUPLICATE = 0.97
+_TRIES = 4
+
+
+class Estimate(NamedTuple):
+    """Accuracy on images that were drawn at random, with Wilson's 95% interval."""
+
+    accuracy: float
+    low: float
+    high: float
+    num_images: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Learner:
+    """A folder's pictures with their labels, both by id."""
+
+    settings: Settings
+    folder: Folder
+    labels: Mapping[str, str]
+    known_classes: Sequence[str]
+    cache: FeatureCache
+
+    @functools.cached_property
+    def ids(self) -> np.ndarray:
+        """The id of each image of the pool, in sorted order."""
+        return np.array(list(self.folder.paths), object)
+
+    @functools.cached_property
+    def classes(self) -> tuple[str, ...]:
+        """The classes that have an image to learn from."""
+        present = {label for id_, label in self.labels.items() if id_ in self.folder.paths}
+        return tuple(name for name in self.known_classes if name in present)
+
+    @functools.cached_property
+    def pool(self) -> Pool:
+        """The pictures, which are decoded only when needed, and the labels."""
+        size = self.settings.data.image_size
+        shape = (
+            (size, size) if size else self.folder.common_shape(natural_size(self.settings.model))
+        )
+        labeled, numbers = self.rows(self.labels), {name: n for n, name in enumerate(self.classes)}
+        labels = np.array([numbers[self.labels[id_]] for id_ in self.ids[labeled]], int)
+        return Pool(self.folder.pictures(self.ids.tolist(), shape), labeled, labels)
+
+    def rows(self, ids: Sequence[str] | Mapping[str, object]) -> Indices:
+        """Where those of `ids` that are still in the folder lie in the pool."""
+        return np.searchsorted(self.ids, sorted(filter(self.folder.paths.__contains__, ids)))
+
+    def model(self) -> Classifier:
+        """The model of all labels."""
+        if len(self.classes) < 2:
+            raise UserError(
+                "A model needs labeled images of two classes or more. Run query, and label them."
+            )
+        return dataclasses.replace(self._fit(self.pool).model, class_names=self.classes)
+
+    def choose(self, key: Key, asked: Sequence[str], k: int) -> tuple[Indices, Indices]:
+        """Up to `k` rows that were not `asked`: those that the strategy picks, and random ones."""
+        free = np.setdiff1d(self.pool.unlabeled, self.rows(asked))
+        k = min(k, len(free))
+        num_random = (len(asked) + k) // RANDOM_EVERY - len(asked) // RANDOM_EVERY
+        random = keys.generator(keys.derive(key, "random")).choice(free, num_random, replace=False)
+        free, k = np.setdiff1d(free, random), k - num_random
+        if not k:
+            return free[:0], random
+        if len(self.classes) >= 2:
+            strategy, fit = self._strategy, self._fit(self.pool)
+        elif isinstance(trainer := self._strategy.trainer, FrozenTrainer):
+            # With nothing to be unsure of yet, cover the pool's clusters.
+            settings = dataclasses.replace(self.settings, strategy=Strategy("typiclust"))
+            strategy = build_strategy(settings, 1, self.cache)
+            fit = Fit(
+                trainer.untrained(self.pool.images.shape[1:]), NO_VIEWS, settings.augment, {}, {}
+            )
+        else:
+            return keys.generator(key).choice(free, k, replace=False), random
+        candidates = shortlisted(key, free, k, self.settings.budget.candidates)
+        return self._select_unlike(key, strategy, fit, candidates, k), random
+
+    def estimate(self, random: Sequence[str]) -> Estimate | None:
+        """The accuracy on the labeled ones of `random`, each judged by a model that never saw it.
+
+        The strategy's own picks are hard by choice, and so would give a figure far too low.
+        """
+        pool = self.pool
+        places = np.flatnonzero(np.isin(pool.labeled, self.rows(random)))
+        if len(places) < FEWEST_FOR_AN_ESTIMATE or len(self.classes) < 2:
+            return None
+        right = 0
+        for held in np.array_split(places, FOLDS):
+            rest = Pool(pool.images, np.delete(pool.labeled, held), np.delete(pool.labels, held))
+            found, _ = classify(self._fit(rest).model, pool.images, pool.labeled[held])
+            right += int(np.sum(found == pool.labels[held]))
+        interval = stats.binomtest(right, len(places)).proportion_ci(method="wilson")
+        return Estimate(right / len(places), *map(float, interval), len(places))
+
+    @functools.cached_property
+    def _strategy(self) -> Campal:
+        return build_strategy(self.settings, max(len(self.classes), 1), self.cache)
+
+    def _fit(self, pool: Pool) -> Fit:
+        return self._strategy.fit(keys.derive(jax.random.key(self.settings.seed), "fit"), pool, {})
+
+    def _select_unlike(
+        self, key: Key, strategy: Campal, fit: Fit, candidates: Indices, k: int
+    ) -> Indices:
+        """The strategy's picks, with each near-duplicate of an earlier one replaced."""
+        features = unit_norm(_scanner(fit.model, self.pool.images, candidates).originals().features)
+        kept: list[int] = []
+        unlike = np.ones(len(candidates), bool)
+        for attempt in range(_TRIES + 1):
+            # Where all that is left is alike, the batch is still filled.
+            is_last = attempt == _TRIES or not unlike.any()
+            offered = np.flatnonzero(unlike)
+            if is_last and len(offered) < k - len(kept):
+                offered = np.delete(np.arange(len(candidates)), kept)
+            count = min(k - len(kept), len(offered))
+            query = strategy.select(
+                keys.derive(key, attempt), self.pool, fit, candidates[offered], count
+            )
+            for row in np.searchsorted(candidates, query.indices):
+                if unlike[row] or is_last:
+                    kept.append(row)
+                    unlike &= np.einsum("nd,d->n", features, features[row]) < NEAR_DUPLICATE
+                    unlike[row] = False
+            if len(kept) == k:
+                break
+        return candidates[kept]
+
+
+def _scanner(model: Classifier, images: Images, rows: Indices) -> Scanner:
+    return Scanner(model, PoolViews(jax.random.key(0), Augmenter(), images, rows))
+
+
+def classify(model: Classifier, images: Images, rows: Indices) -> tuple[Indices, np.ndarray]:
+    """The likeliest class of each of `images[rows]`, and its probability."""
+    best, top = _scanner(model, images, rows).originals(_best)
+    return best, top
+
+
+@jax.jit
+def _best(outputs: Outputs) -> tuple[jax.Array, jax.Array]:
+    p = jax.nn.softmax(outputs.logits)
+    return p.argmax(-1), p.max(-1)

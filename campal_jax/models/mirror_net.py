@@ -1,0 +1,53 @@
+"""The fast net for photos, whose class a mirror does not change.
+
+Half of every layer's filters are the mirror images of the others, so mirroring an image only
+swaps the two halves of the channels. Each label then teaches both orientations at once.
+"""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+
+from campal_jax.models.backbone import convolve
+from campal_jax.models.fast_net import Block, FastNet, Whiten, identity_start
+
+
+def _with_mirrored_filters(x: jax.Array, kernel: jax.Array, *args: Any, **kwargs: Any) -> jax.Array:
+    mirrored = jnp.roll(kernel[:, ::-1], kernel.shape[2] // 2, axis=2)
+    both = jnp.concatenate([kernel, mirrored], axis=-1)
+    return jax.lax.conv_general_dilated(x, both, *args, **kwargs)
+
+
+class _MirrorStem(nn.Module):
+    @nn.compact
+    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
+        whiten = Whiten()
+        return jnp.concatenate([whiten(x, train), whiten(x[:, :, ::-1], train)[:, :, ::-1]], -1)
+
+
+class _MirrorBlock(Block):
+    def conv(self, x: jax.Array) -> jax.Array:
+        start = functools.partial(identity_start, halves=2)
+        half = -(-self.width // 2)
+        return convolve(x, half, 3, kernel_init=start, conv_general_dilated=_with_mirrored_filters)
+
+    def activate(self, x: jax.Array, train: bool) -> jax.Array:
+        # Both halves share their statistics and their bias.
+        return super().activate(x.reshape(*x.shape[:-1], 2, -1), train).reshape(x.shape)
+
+
+class MirrorNet(FastNet):
+    """Exactly blind to a mirror where each block halves an even width, and else nearly so."""
+
+    def make_stages(self) -> Sequence[nn.Module]:
+        """The whitening layer and the blocks."""
+        return [_MirrorStem(), *(_MirrorBlock(width, deep=True) for width in self.config.widths)]
+
+    def pool(self, x: jax.Array) -> jax.Array:
+        """The larger and the smaller of each pair of channels' maxima."""
+        first, second = jnp.split(super().pool(x), 2, axis=-1)
+        return jnp.hstack([jnp.maximum(first, second), jnp.minimum(first, second)])

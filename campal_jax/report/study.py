@@ -1,0 +1,161 @@
+"""The runs under a folder, grouped so that only seeds of one setting are ever averaged."""
+
+import collections
+import dataclasses
+import functools
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from campal_jax import records
+from campal_jax.errors import UserError
+from campal_jax.records import Metrics, Record
+from campal_jax.settings import Budget, Data, Settings, Strategy, control_of
+from campal_jax.strategies import STRATEGIES, build_selector
+
+ENOUGH_SEEDS = 3
+Curves = dict[int, dict[int, float]]
+"""For each count of labels, each seed's value."""
+
+
+class Run(NamedTuple):
+    """One workdir, named by its path in the study."""
+
+    name: str
+    config: Mapping[str, Any]
+    settings: Settings
+    history: list[Metrics]
+
+    @property
+    def finished(self) -> bool:
+        """Whether it has done all its cycles."""
+        return records.is_finished(self.settings, self.history)
+
+
+@dataclasses.dataclass(eq=False)
+class Arm:
+    """The runs of one setting on one data set, by seed."""
+
+    settings: Settings
+    runs: dict[int, Run]
+    name: str = ""
+    control: "Arm | None" = None
+
+    def curves(self, metric: str) -> Curves:
+        """A metric of every cycle that has it."""
+        curves: Curves = collections.defaultdict(dict)
+        for seed, run in sorted(self.runs.items()):
+            for metrics in filter(lambda metrics: metric in metrics, run.history):
+                curves[metrics["num_labeled"]][seed] = metrics[metric]
+        return dict(sorted(curves.items()))
+
+    @functools.cached_property
+    def accuracy(self) -> Curves:
+        """The test accuracy, in percent."""
+        return in_percent(self.curves("test_accuracy"))
+
+    @property
+    def marked_name(self) -> str:
+        """The name, with † for an unfinished run and ‡ for too few seeds."""
+        unfinished = not all(run.finished for run in self.runs.values())
+        return f"{self.name} {'†' * unfinished}{'‡' * (len(self.runs) < ENOUGH_SEEDS)}".rstrip()
+
+    @property
+    def is_random(self) -> bool:
+        """Whether it is a control itself."""
+        return self.settings.strategy.name == "random"
+
+
+class Panel(NamedTuple):
+    """All arms on the same images and labels."""
+
+    title: str
+    config: Mapping[str, Any]  # That of one of its runs.
+    arms: list[Arm]
+
+
+def in_percent(curves: Curves) -> Curves:
+    """Shares as percentages."""
+    return {n: {seed: 100 * value for seed, value in at.items()} for n, at in curves.items()}
+
+
+def read_study(root: Path) -> tuple[list[Panel], list[str]]:
+    """The panels of all runs under `root`, and a note on each run that is missing or incomplete."""
+    notes: list[str] = []
+    grouped: dict[str, dict[Settings, dict[int, Run]]] = {}
+    for run in sorted(_read_runs(root, notes), key=lambda run: -len(run.history)):
+        if not run.finished:
+            done, cycles = len(run.history), run.settings.budget.cycles
+            notes.append(f"{run.name} is unfinished: {done} of {cycles} cycles.")
+        if run.history:
+            arms = grouped.setdefault(run.config["data_fingerprint"], {})
+            first = arms.setdefault(_in_effect(run.settings), {}).setdefault(run.settings.seed, run)
+            if first is not run:
+                notes.append(f"{run.name} is left out: it repeats the seed of {first.name}.")
+    if not grouped:
+        raise UserError(
+            " ".join([f"There is no run with a finished cycle under {root}.", *notes[:3]])
+        )
+    panels = [_panel([Arm(*item) for item in arms.items()]) for arms in grouped.values()]
+    return sorted(panels, key=lambda p: (p.title, p.config["data_fingerprint"])), sorted(notes)
+
+
+def _read_runs(root: Path, notes: list[str]) -> list[Run]:
+    runs = []
+    for folder, folders, names in os.walk(root):
+        folders.sort()
+        if records.CONFIG in names:
+            record, name = Record(Path(folder)), Path(folder).relative_to(root).as_posix()
+            try:
+                config = record.read_config() or {}
+                runs.append(
+                    Run(name, config, records.stored_settings(config), record.read_metrics())
+                )
+            except (UserError, OSError, KeyError) as error:
+                notes.append(f"{name} is left out: {str(error).replace(str(root), '.')}")
+    return runs
+
+
+def _in_effect(settings: Settings) -> Settings:
+    """`settings` without the seed, and with one value for whatever cannot change the run."""
+    name, aggregation = settings.strategy.name, settings.strategy.aggregation
+    augment = settings.augment
+    # A user's own strategy stays as it is named: reading a folder must not import code.
+    if name in STRATEGIES:
+        selector = build_selector(name, aggregation)
+        aggregation = selector.aggregation
+        if not selector.takes_views:
+            augment = dataclasses.replace(augment, unlabeled_strengths=(0,))
+    strategy = Strategy(name, aggregation if any(augment.unlabeled_strengths) else "auto")
+    if not any(augment.unlabeled_strengths):
+        settings = control_of(settings)
+        augment = settings.augment
+    # The fingerprint stands for the source.
+    data = Data(holdout=settings.data.holdout)
+    return dataclasses.replace(settings, seed=0, data=data, strategy=strategy, augment=augment)
+
+
+def _panel(arms: list[Arm]) -> Panel:
+    def training(arm: Arm) -> Settings:
+        # Random labels are the same in kind, whatever the steps in which they came.
+        return dataclasses.replace(control_of(arm.settings), budget=Budget())
+
+    order = {name: place for place, name in enumerate(STRATEGIES)}
+    arms.sort(key=lambda a: (order.get(a.settings.strategy.name, len(order)), _rank(a.settings)))
+    controls = collections.defaultdict(list)
+    for arm in filter(lambda arm: arm.is_random, arms):
+        controls[training(arm)].append(arm)
+    for arm in filter(lambda arm: not arm.is_random, arms):
+        arm.control = max(
+            controls[training(arm)],
+            key=lambda other: (other.settings.budget == arm.settings.budget, len(other.runs)),
+            default=None,
+        )
+    run = next(iter(arms[0].runs.values()))
+    return Panel(Path(run.settings.data.path).name or run.settings.data.name, run.config, arms)
+
+
+def _rank(settings: Settings) -> tuple[Any, ...]:
+    augment = settings.augment
+    return augment.labeled_strengths, augment.unlabeled_strengths, repr(settings)
