@@ -23,6 +23,7 @@ _HOMES = {
     "load_model": "learn.model_file",
     "make_views": "augment.views",
     "operators": "augment",
+    "predict_files": "labeling.predictions",
     "run": "loop.experiment",
     "save_model": "learn.model_file",
     "scores": "acquire",
@@ -48,6 +49,7 @@ if TYPE_CHECKING:
     from campal_jax.config.recipes import get_config as get_config
     from campal_jax.config.sweeps import Sweep as Sweep
     from campal_jax.errors import UserError as UserError
+    from campal_jax.labeling.predictions import predict_files as predict_files
     from campal_jax.labeling.project import Project as Project
     from campal_jax.learn.model_file import load_model as load_model
     from campal_jax.learn.model_file import save_model as save_model

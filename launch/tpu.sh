@@ -15,11 +15,11 @@ need ZONE "a zone that has the TPU, such as us-west4-a"
 need ACCELERATOR "the TPU type, such as v5litepod-16"
 need BUCKET "the bucket for the results, such as gs://my-results"
 need_program gcloud
-bucket=${BUCKET#gs://}
-bucket=${bucket%/}
+BUCKET=${BUCKET#gs://}
+BUCKET=${BUCKET%/}
 hours=${MAX_HOURS:-24}
 # These go into commands that other shells read.
-[[ $PROJECT$ZONE$bucket =~ ^[a-z0-9._:-]+$ ]] || fail "PROJECT, ZONE and BUCKET must be plain names."
+[[ $PROJECT$ZONE$BUCKET =~ ^[a-z0-9._:-]+$ ]] || fail "PROJECT, ZONE and BUCKET must be plain names."
 [[ $hours =~ ^[1-9][0-9]*$ ]] || fail "MAX_HOURS must be a whole number."
 case $ACCELERATOR in
   v6e-*) : "${RUNTIME:=v2-alpha-tpuv6e}" ;;
@@ -58,5 +58,5 @@ tar -czf "$staged.tgz" -C "$staged" .
 tpu create "$machine" "${options[@]}" --scopes=https://www.googleapis.com/auth/cloud-platform
 tpu scp "$staged.tgz" "$machine:job.tgz" --worker=all
 on_all_hosts "mkdir -p job && tar -xzf job.tgz -C job && job/launch/remote.sh install tpu"
-on_all_hosts "job/launch/remote.sh mount $bucket \$HOME/results"
+on_all_hosts "job/launch/remote.sh mount $BUCKET \$HOME/results"
 on_all_hosts "job/launch/remote.sh run tpu --distributed --workdir=\$HOME/results/$NAME"

@@ -9,6 +9,11 @@ import numpy as np
 import pytest
 from absl.flags import FLAGS
 
+from campal_jax import Project, get_config
+from campal_jax.config.recipes import to_settings
+from campal_jax.labeling.setup import Setup
+from campal_jax.learn.frozen import FrozenClassifier
+from tests.photos import write_photos, write_small_dinov2
 from tests.support import stripes, tiny_config
 
 # chex would skip its pmap variants on a single device.
@@ -44,3 +49,32 @@ def npz(tmp_path):
 @pytest.fixture
 def config(npz):
     return tiny_config(npz)
+
+
+@pytest.fixture(scope="session")
+def small_backbone(tmp_path_factory):
+    """The config values of a frozen backbone that needs no download."""
+    return write_small_dinov2(tmp_path_factory.mktemp("weights"))
+
+
+@pytest.fixture
+def embedded(monkeypatch):
+    """Gains the number of images each time that a frozen backbone runs."""
+    counts, embed = [], FrozenClassifier._embed
+    monkeypatch.setattr(
+        FrozenClassifier, "_embed", lambda *a: counts.append(len(a[-1])) or embed(*a)
+    )
+    return counts
+
+
+@pytest.fixture
+def truth(tmp_path):
+    return write_photos(tmp_path / "photos")
+
+
+@pytest.fixture
+def project(truth, small_backbone, tmp_path):
+    """A project on the photos, with no question asked yet."""
+    settings = to_settings(get_config("photos"), small_backbone)
+    Setup(tmp_path / "photos", settings).save(tmp_path / "project")
+    return Project(tmp_path / "project", verbose=False)

@@ -104,7 +104,9 @@ def test_the_tpu_gets_this_checkout_and_the_arguments_as_typed(launch, tmp_path)
     (job / ".venv/bin").mkdir(parents=True)
     shutil.copy(tmp_path / "gcloud", job / ".venv/bin/python")
     command = next(word for word in made[4] if word.startswith("--command=")).partition("=")[2]
-    subprocess.run(["bash", "-c", command], cwd=tmp_path, env=os.environ | {"HOME": "/h"}, check=True)
+    subprocess.run(
+        ["bash", "-c", command], cwd=tmp_path, env=os.environ | {"HOME": "/h"}, check=True
+    )
     assert calls(job / ".venv/bin")[0][2:] == [
         *("--config=job_config.py:svhn", odd, "--distributed", "--workdir=/h/results/job")
     ]

@@ -16,9 +16,18 @@ from tests.support import ROOT
 
 
 def write_run(root, name, changes, accuracies, cycles=None, **facts):
-    budget = {"budget.initial": 500, "budget.query": 500, "budget.cycles": cycles or len(accuracies)}
+    budget = {
+        "budget.initial": 500,
+        "budget.query": 500,
+        "budget.cycles": cycles or len(accuracies),
+    }
     values = dataclasses.asdict(settings.changed(settings.Settings(), budget | changes))
-    config = {"format_version": 1, "data_fingerprint": "a", "pool_size": 50_000, "test_size": 10_000}
+    config = {
+        "format_version": 1,
+        "data_fingerprint": "a",
+        "pool_size": 50_000,
+        "test_size": 10_000,
+    }
     config |= {"class_names": ["cat", "dog"], "device": {"kind": "cpu", "count": 1}} | facts
     random = values["strategy"]["name"] == "random"
     history = [
@@ -26,7 +35,11 @@ def write_run(root, name, changes, accuracies, cycles=None, **facts):
             **{"cycle": cycle, "num_labeled": 500 * (cycle + 1), "queried": [0]},
             **{"test_accuracy": accuracy / 100, "balanced_accuracy": accuracy / 200},
             **{"labeled_strength": 1, "unlabeled_strength": 2, "added_labels": [0, 1, 1, 1]},
-            "seconds": {"train": 9 if cycle == 0 else 2, "inference": 0 if random else 1, "test": 5},
+            "seconds": {
+                "train": 9 if cycle == 0 else 2,
+                "inference": 0 if random else 1,
+                "test": 5,
+            },
         }
         for cycle, accuracy in enumerate(accuracies)
     ]
@@ -65,7 +78,9 @@ def test_the_statistics(tmp_path):
     assert table(tmp_path, "time")[1]["To its control"] == "1.50"
     assert table(tmp_path, "classes")[1]["dog"] == "75.0"
     assert r"\textbf{82.00 $\pm$ 1.73}" in (tmp_path / "tables/cifar10_accuracy.tex").read_text()
-    pdfs = {path.stem for path in tmp_path.glob("figures/*.pdf") if path.read_bytes()[:4] == b"%PDF"}
+    pdfs = {
+        path.stem for path in tmp_path.glob("figures/*.pdf") if path.read_bytes()[:4] == b"%PDF"
+    }
     assert pdfs == {"cifar10_curves", "cifar10_strengths", "cifar10_classes"}
     page = (tmp_path / "report.html").read_text("utf-8")
     assert (page.count('src="data:'), page.count("src="), "<script" in page) == (3, 3, False)
@@ -81,7 +96,10 @@ def test_only_seeds_of_one_setting_are_averaged(tmp_path, no_figures):
     write_run(tmp_path, "other data", {"seed": 4, "data.name": "z"}, [0, 0], data_fingerprint="b")
     page = campal_jax.write_report(tmp_path).read_text("utf-8")
     (tmp_path / "tables/z_budgets.csv").unlink()
-    found = {(row["method"], row["seeds"], row["accuracy"], row["gain"]) for row in table(tmp_path, "budgets")}
+    found = {
+        (row["method"], row["seeds"], row["accuracy"], row["gain"])
+        for row in table(tmp_path, "budgets")
+    }
     assert ("Margin + LA + UA (DENSITY)", "3", "62.0", "") in found
     assert ("Margin + LA + UA (DENSITY), steps=9", "1", "10.0", "") in found
     assert "zz copy is left out: it repeats the seed of usual" in page
@@ -106,7 +124,9 @@ def test_unfinished_damaged_and_too_few_runs_are_marked(tmp_path, no_figures):
 def test_fixed_strengths_make_a_heat_map(tmp_path):
     for labeled, unlabeled in np.ndindex(2, 3):
         changes = {"augment.labeled_strengths": labeled, "augment.unlabeled_strengths": unlabeled}
-        write_run(tmp_path, f"{labeled}{unlabeled}", changes, [50 + 7.1 * labeled + 1.1 * unlabeled])
+        write_run(
+            tmp_path, f"{labeled}{unlabeled}", changes, [50 + 7.1 * labeled + 1.1 * unlabeled]
+        )
     campal_jax.write_report(tmp_path)
     svg = (tmp_path / "figures/fashion_sample_heat_map.svg").read_text("utf-8")
     assert all(f">{gain}<" in svg for gain in ("0.0", "1.1", "2.2", "7.1", "8.2", "9.3"))

@@ -24,7 +24,9 @@ def path_of(name):
 
 
 @pytest.mark.parametrize("protocol", ["ours", "paper"])
-@pytest.mark.parametrize("file", sorted((ROOT / "configs/sweeps").glob("*.py")), ids=lambda p: p.stem)
+@pytest.mark.parametrize(
+    "file", sorted((ROOT / "configs/sweeps").glob("*.py")), ids=lambda p: p.stem
+)
 def test_every_run_has_five_seeds_and_a_control(file, protocol):
     runs = call_file(f"{file}:{protocol}", as_sweep).plan()
     assert len(runs) == 5 * METHODS[file.stem]
@@ -101,7 +103,11 @@ def test_a_failed_run_is_listed_and_the_rest_go_on(npz, tmp_path, capsys):
 
 def test_a_dry_run_prints_a_line_for_each_distinct_run(tmp_path, capsys):
     flags = ["sweep", f"--config={path_of('table4')}:paper", f"--workdir={tmp_path}", "--dry_run"]
-    for more, lines in (([], 110), (["--config.seed=3"], 22), (["--only=badge*", "--shard=1/2"], 10)):
+    for more, lines in (
+        ([], 110),
+        (["--config.seed=3"], 22),
+        (["--only=badge*", "--shard=1/2"], 10),
+    ):
         assert main(flags + more) == 0
         assert len(capsys.readouterr().out.splitlines()) == lines
 

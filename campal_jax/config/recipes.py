@@ -23,7 +23,6 @@ _OURS = {
     "augment.search": "repeats",
     "augment.search_samples": 512,
     "budget.candidates": 5000,
-    "train.steps": 4000,
 }
 # Not for digits and letters, whose mirror image is another sign or none.
 _MIRRORED = {"model.name": "mirror_net", "train.head_rate": 0.3}
@@ -33,11 +32,19 @@ _OUR_PHOTOS = _MIRRORED | {
     "train.reflect": True,
     "train.shift": 0.1,
 }
+
+
+def _length(epochs: int, least_steps: int) -> dict[str, int]:
+    """More labels repay a longer training."""
+    return {"train.steps": 0, "train.epochs": epochs, "train.least_steps": least_steps}
+
+
 _OUR_EXCEPTIONS: dict[str, dict[str, Any]] = {
     # On held-out images, no aggregation of views chose better than the originals' margin.
-    "fashion_mnist": _MIRRORED | {"augment.unlabeled_strengths": 0, "train.steps": 1200},
-    "cifar10": _OUR_PHOTOS,
-    "cifar100": _OUR_PHOTOS | {"budget.candidates": 10_000, "train.steps": 12_000},
+    "fashion_mnist": _MIRRORED | _length(3, 400) | {"augment.unlabeled_strengths": 0},
+    "svhn": _length(16, 2000),
+    "cifar10": _OUR_PHOTOS | _length(16, 2000),
+    "cifar100": _OUR_PHOTOS | _length(8, 4000) | {"budget.candidates": 10_000},
 }
 
 _PAPER = {

@@ -16,7 +16,7 @@ _SPLIT_SEED, _TEST_SHARE = 0, 0.2
 
 
 def read_class_folders(root: Path, image_size: int, natural_size: int) -> Dataset:
-    """Reads `root/CLASS/...`, or `root/train/CLASS/...` with a test or validation folder beside it."""
+    """Reads `root/CLASS/...`, or `root/train/CLASS/...` with a test folder beside it."""
     parts = {path.name.lower(): path for path in root.iterdir() if path.is_dir()}
     train = Folder.scan(parts.get("train", root))
     given = next((parts[name] for name in _TEST_NAMES if name in parts and "train" in parts), None)

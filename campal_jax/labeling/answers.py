@@ -127,7 +127,7 @@ class Finder:
 
 
 def resolve(rows: Sequence[Row], finder: Finder, classes: Classes) -> dict[str, Answer]:
-    """Each image's answer. Of timed ones the newest wins; others must agree. A label beats a skip."""
+    """Each image's answer. A label beats a skip; of timed labels the newest wins; others agree."""
     # The commonest spelling of a new class is taken first, so that the rare one is the suspect.
     counts = collections.Counter(_folded(row.label) for row in rows)
     found: dict[str, list[tuple[Row, Answer]]] = collections.defaultdict(list)

@@ -29,7 +29,8 @@ def labeling_config(classes: Sequence[str]) -> bytes:
     choices = "".join(f"    <Choice value={quoteattr(name)}/>\n" for name in classes)
     return (
         '<View>\n  <Image name="image" value="$image"/>\n'
-        f'  <Choices name="choice" toName="image" choice="single">\n{choices}  </Choices>\n</View>\n'
+        f'  <Choices name="choice" toName="image" choice="single">\n{choices}  </Choices>\n'
+        "</View>\n"
     ).encode(errors="replace")
 
 

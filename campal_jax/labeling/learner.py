@@ -11,13 +11,12 @@ from scipy import stats
 
 from campal_jax import keys
 from campal_jax.acquire.clusters import unit_norm
-from campal_jax.augment.views import Augmenter, PoolViews
 from campal_jax.data.folder import Folder
 from campal_jax.errors import UserError
+from campal_jax.labeling.predictions import likeliest, scanner
 from campal_jax.learn.classifier import Classifier
 from campal_jax.learn.feature_cache import FeatureCache
 from campal_jax.learn.frozen import FrozenTrainer
-from campal_jax.learn.scan import Scanner
 from campal_jax.loop.cycle import shortlisted
 from campal_jax.models import natural_size
 from campal_jax.pool import Pool
@@ -25,7 +24,7 @@ from campal_jax.settings import Settings, Strategy
 from campal_jax.strategies import build_strategy
 from campal_jax.strategies.base import NO_VIEWS, Fit
 from campal_jax.strategies.campal import Campal
-from campal_jax.types import Images, Indices, Key, Outputs
+from campal_jax.types import Indices, Key
 
 # One question in so many is drawn at random, for the accuracy estimate.
 RANDOM_EVERY = 6
@@ -123,7 +122,9 @@ class Learner:
         right = 0
         for held in np.array_split(places, FOLDS):
             rest = Pool(pool.images, np.delete(pool.labeled, held), np.delete(pool.labels, held))
-            found, _ = classify(self._fit(rest).model, pool.images, pool.labeled[held])
+            found, _ = scanner(self._fit(rest).model, pool.images, pool.labeled[held]).originals(
+                likeliest
+            )
             right += int(np.sum(found == pool.labels[held]))
         interval = stats.binomtest(right, len(places)).proportion_ci(method="wilson")
         return Estimate(right / len(places), *map(float, interval), len(places))
@@ -139,7 +140,7 @@ class Learner:
         self, key: Key, strategy: Campal, fit: Fit, candidates: Indices, k: int
     ) -> Indices:
         """The strategy's picks, with each near-duplicate of an earlier one replaced."""
-        features = unit_norm(_scanner(fit.model, self.pool.images, candidates).originals().features)
+        features = unit_norm(scanner(fit.model, self.pool.images, candidates).originals().features)
         kept: list[int] = []
         unlike = np.ones(len(candidates), bool)
         for attempt in range(_TRIES + 1):
@@ -160,19 +161,3 @@ class Learner:
             if len(kept) == k:
                 break
         return candidates[kept]
-
-
-def _scanner(model: Classifier, images: Images, rows: Indices) -> Scanner:
-    return Scanner(model, PoolViews(jax.random.key(0), Augmenter(), images, rows))
-
-
-def classify(model: Classifier, images: Images, rows: Indices) -> tuple[Indices, np.ndarray]:
-    """The likeliest class of each of `images[rows]`, and its probability."""
-    best, top = _scanner(model, images, rows).originals(_best)
-    return best, top
-
-
-@jax.jit
-def _best(outputs: Outputs) -> tuple[jax.Array, jax.Array]:
-    p = jax.nn.softmax(outputs.logits)
-    return p.argmax(-1), p.max(-1)

@@ -66,7 +66,7 @@ class Log:
         return log
 
     def add(self, **event: Any) -> None:
-        """Appends an event with any of `classes`, `questions`, and `answers` with their `source`."""
+        """Appends an event: any of `classes`, `questions`, and `answers` with their `source`."""
         now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
         event = {"format_version": FORMAT_VERSION, "number": self.num_events, "time": now} | {
             name: [x._asdict() for x in value] if name in ("questions", "answers") else value

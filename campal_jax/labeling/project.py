@@ -15,8 +15,9 @@ from campal_jax.data.folder import Folder
 from campal_jax.errors import UserError
 from campal_jax.files import PathLike, as_path
 from campal_jax.labeling import answers, questions
-from campal_jax.labeling.learner import Learner, classify
+from campal_jax.labeling.learner import Learner
 from campal_jax.labeling.log import Log, Question
+from campal_jax.labeling.predictions import Prediction, predict_images
 from campal_jax.labeling.setup import Setup, scan
 from campal_jax.labeling.sheets import Row
 from campal_jax.labeling.status import Status
@@ -28,14 +29,6 @@ from campal_jax.spreadsheet import csv_bytes
 MOST_QUESTIONS = 2000
 _SECONDS_OF_PATIENCE = 5
 _NOTES_SHOWN = 50
-
-
-class Prediction(NamedTuple):
-    """An image's label. One that the person gave has a confidence of 1."""
-
-    path: str
-    label: str
-    confidence: float
 
 
 class _Session(NamedTuple):
@@ -97,9 +90,9 @@ class Project:
             self._say("Every image is labeled or skipped, so there is nothing left to ask.")
         else:
             self._say(
-                f"{len(asked + new)} images to label, {len(asked)} of them from earlier queries. "
-                f"Open {self.workdir / questions.PAGE} or fill in {self.workdir / questions.SHEET}, "
-                f"and then run: label --workdir={self.workdir} --file=ANSWERS.csv"
+                f"{len(asked + new)} images to label, {len(asked)} of them from earlier queries.\n"
+                f"Open {self.workdir / questions.PAGE}, or fill in {questions.SHEET} beside it.\n"
+                f"Then run: label --workdir={self.workdir} --file=ANSWERS.csv"
             )
         return [question.path for question in asked + new]
 
@@ -110,7 +103,7 @@ class Project:
         images: PathLike | None = None,
         classes: Sequence[str] = (),
     ) -> int:
-        """Takes a file of answers, class folders, or a map from path to label. Returns how many are new.
+        """Takes a file, class folders, or a map from path to label, and counts the new answers.
 
         The label "skip" sets an image aside. `classes` confirms names that look like slips.
         """
@@ -144,7 +137,7 @@ class Project:
             skips = sum(answer.label is None for answer in changed)
             self._say(
                 f"Took {len(changed) - skips} labels ({corrected} of them corrections) and {skips} "
-                f"skips. Now {len(log.labels):,} images are labeled and {len(session.pending())} pending."
+                f"skips. Now {len(log.labels):,} are labeled and {len(session.pending())} pending."
             )
         return len(changed)
 
@@ -172,7 +165,10 @@ class Project:
     def predict(
         self, out: PathLike | None = None, *, images: PathLike | None = None
     ) -> list[Prediction]:
-        """A label for each file of the project's folder, or of the folder `images`; as CSV in `out`."""
+        """A label for each file of the project's folder, or of `images`; as CSV in `out`.
+
+        A label that the person gave stands, with a confidence of 1.
+        """
         if out and (path := as_path(out)).exists():
             with path.open("rb") as file:
                 if file.readline(100).strip() not in (b"path,label,confidence", b""):
@@ -181,17 +177,13 @@ class Project:
             model, labels = self._saved_model(session), session.log.labels
             folder = Folder.scan(as_path(images)) if images else session.folder
             self._report(folder.notes() if images else [])
-            results = {id_: (label, 1.0) for id_, label in labels.items()}
-            if rest := [id_ for id_ in folder.paths if id_ not in labels]:
-                best, top = classify(
-                    model, folder.pictures(rest, model.image_shape), np.arange(len(rest))
-                )
-                names = [model.class_names[number] for number in best]
-                results |= zip(
-                    rest, zip(names, top.astype(float).round(4).tolist(), strict=True), strict=True
-                )
+            rest = [id_ for id_ in folder.paths if id_ not in labels]
+            found = predict_images(model, folder.pictures(rest, model.image_shape), rest)
+        by_id = {
+            x.path: x for x in (*found, *(Prediction(*given, 1.0) for given in labels.items()))
+        }
         rows = [
-            Prediction(p, *results[e.digest]) for p, e in folder.entries.items() if not e.problem
+            by_id[e.digest]._replace(path=p) for p, e in folder.entries.items() if not e.problem
         ]
         if out:
             cells = ((questions.path_cell(path), *others) for path, *others in rows)

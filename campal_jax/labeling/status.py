@@ -34,7 +34,7 @@ class Status:
         if estimate := self.estimate:
             lines.append(
                 f"Estimated accuracy: {estimate.accuracy:.0%} (95% interval {estimate.low:.0%} to "
-                f"{estimate.high:.0%}), from {estimate.num_images} images that were asked at random."
+                f"{estimate.high:.0%}), from {estimate.num_images} images asked at random."
             )
         else:
             lines.append(

@@ -63,13 +63,16 @@ class Trainer:
 
     def num_steps(self, num_views: int) -> int:
         """The length of a training on `num_views` views in all."""
-        return self.config.steps or math.ceil(self.config.epochs * num_views / self._views_per_step)
+        by_epochs = math.ceil(self.config.epochs * num_views / self._views_per_step)
+        return self.config.steps or max(by_epochs, self.config.least_steps)
 
     def fit(self, key: Key, examples: Examples, fraction: float = 1.0) -> Trained:
         """Trains on `examples`, for `fraction` of the configured length."""
         total = max(1, round(self.num_steps(len(examples)) * examples.stretch * fraction))
         # The length is an argument of the update, so trainings that differ in it share their code.
-        any_length = dataclasses.replace(self.config, steps=1, epochs=0, probe_fraction=1)
+        any_length = dataclasses.replace(
+            self.config, steps=1, epochs=0, least_steps=0, probe_fraction=1
+        )
         compiled = dataclasses.replace(self, config=any_length)
         state = parallel.everywhere(_initial_state(compiled, key, examples.sample()))
         advance = _advance(compiled)

@@ -87,7 +87,7 @@ def _from_torch(tensors: Tensors, name: str, shape: tuple[int, ...]) -> np.ndarr
 
 
 class Frozen(Backbone):
-    """The last layer of a backbone whose trunk stays as published. `model.weights` may name others."""
+    """The last layer of a backbone whose trunk stays as published, or as in `model.weights`."""
 
     net_type: ClassVar[type[PretrainedNet]]
     published: ClassVar[str]

@@ -91,6 +91,7 @@ class Train:
 
     steps: int = bounded(400, 0)
     epochs: int = bounded(0, 0)
+    least_steps: int = bounded(0, 0)
     probe_fraction: float = bounded(0.15, 0, 1)
     batch_size: int = bounded(64, 1)
     loss: Literal["cross_entropy", "consistency"] = "cross_entropy"

@@ -1,4 +1,4 @@
-"""LADA (Kim et al., 2021): query pairs whose learned manifold mixup is uncertain, and train on it."""
+"""LADA (Kim et al., 2021): query pairs whose learned mixup is uncertain, and train on it."""
 
 import dataclasses
 import functools

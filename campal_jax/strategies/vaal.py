@@ -49,7 +49,7 @@ _DISCRIMINATOR = nn.Sequential([nn.Dense(512), nn.relu, nn.Dense(512), nn.relu, 
 
 @dataclasses.dataclass(frozen=True)
 class Vaal:
-    """The decoder reads `image_latent` numbers of the code, and a class head `class_latent` more."""
+    """The decoder reads `image_latent` numbers of a code, and a class head `class_latent`."""
 
     image_latent: int
     class_latent: int = 0

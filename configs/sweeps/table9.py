@@ -2,7 +2,7 @@
 
 python -m campal_jax.main sweep --config=configs/sweeps/table9.py[:paper]
 
-The runs train on Eq. 2. If it only chose the strength, which is nearly always 1, all would be alike.
+The runs train on Eq. 2. If it only chose the strength, nearly always 1, all would be alike.
 """
 
 from campal_jax.config.sweeps import ABLATED, Sweep, method, with_controls

@@ -1,0 +1,111 @@
+import json
+import shutil
+import socket
+
+import numpy as np
+import pytest
+from scipy import special
+
+import campal_jax
+from campal_jax import UserError, settings
+from campal_jax.learn.feature_cache import FeatureCache
+from campal_jax.learn.frozen import logistic_regression
+from campal_jax.models import backbone_class
+from campal_jax.strategies import STRATEGIES, strategy_type
+from tests.photos import write_photos, write_small_dinov2
+from tests.support import ROOT, python, run, tiny_config, untimed
+
+REFERENCE = json.loads((ROOT / "tests/reference_features.json").read_text())
+PLAIN = {"augment.labeled_strengths": 0, "augment.unlabeled_strengths": 0}
+
+
+@pytest.mark.parametrize("name", REFERENCE)
+@pytest.mark.parametrize("side", [112, 224])
+def test_features_equal_those_of_the_pytorch_original(name, side):
+    try:
+        trunk = backbone_class(name)(2, settings.Model(name, resolution=side)).load_trunk()
+    except UserError as error:
+        if "cannot be downloaded" not in str(error):
+            raise
+        pytest.skip("needs Hugging Face")
+    y, x, channel = np.ogrid[:side, :side, 1:4]
+    image = (127 + 127 * np.sin(x * y / (90 * channel) + x / 17)).astype(np.uint8)
+    features = campal_jax.learn.frozen._embedder(trunk.net)(trunk.variables, image[None])
+    np.testing.assert_allclose(features[0, ::8], REFERENCE[name][str(side)], atol=2e-5)
+
+
+def test_without_a_network_the_message_offers_the_net_from_scratch(tmp_path, monkeypatch):
+    write_photos(tmp_path / "photos", 2)
+    with socket.create_server(("127.0.0.1", 0)) as closed:
+        monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{closed.getsockname()[1]}")
+    for name in ("HF_HOME", "HF_HUB_CACHE"):
+        monkeypatch.setenv(name, str(tmp_path / "empty"))
+    flags = f"--images={tmp_path}/photos", f"--workdir={tmp_path}/project"
+    output, _ = python("-m", "campal_jax.main", "query", *flags).communicate(timeout=100)
+    assert "--config.model.name=fast_net" in output
+    assert "Traceback" not in output
+
+
+@pytest.fixture
+def folder(tmp_path):
+    write_photos(tmp_path / "photos", by_class=True)
+    return tmp_path / "photos"
+
+
+@pytest.mark.parametrize("name", STRATEGIES)
+def test_every_strategy_that_fits_runs_on_a_frozen_backbone(name, folder, small_backbone, tmp_path):
+    config = tiny_config(folder, small_backbone | {"strategy.name": name, "budget.cycles": 2})
+    if strategy_type(name).objective.fits_frozen:
+        assert run(config, tmp_path / "run")[-1]["test_accuracy"] == 1
+    else:
+        with pytest.raises(UserError, match="dinov2_small is frozen"):
+            run(config, tmp_path / "run")
+
+
+def test_each_image_goes_through_the_backbone_once(folder, small_backbone, embedded, tmp_path):
+    run(tiny_config(folder, small_backbone | PLAIN), tmp_path / "run")
+    longer = tiny_config(folder, small_backbone | PLAIN | {"budget.cycles": 4})
+    resumed = run(longer, tmp_path / "run")
+    assert sum(embedded) == 60
+    assert untimed(resumed) == untimed(run(longer, tmp_path / "whole"))
+
+
+def test_a_saved_model_is_whole_and_a_runs_model_knows_its_weights(folder, tmp_path):
+    run(tiny_config(folder, write_small_dinov2(tmp_path / "weights") | PLAIN), tmp_path / "run")
+    model = campal_jax.load_model(tmp_path / "run")
+    images = np.random.default_rng(0).integers(0, 255, (3, *model.image_shape), np.uint8)
+    campal_jax.save_model(model, tmp_path / "model")
+    write_small_dinov2(tmp_path / "weights", seed=1)
+    campal_jax.models.pretrained._load.cache_clear()
+    with pytest.raises(UserError, match="not those that"):
+        campal_jax.load_model(tmp_path / "run")
+    shutil.rmtree(tmp_path / "weights")
+    again = campal_jax.load_model(tmp_path / "model")
+    np.testing.assert_array_equal(again(images).logits, model(images).logits)
+    assert again.class_names == ("daisy", "iris", "rose")
+
+
+def test_weights_of_another_net_are_named(small_backbone, tmp_path):
+    for weights, message in ((small_backbone["model.weights"], "not hold"), (tmp_path, "has no")):
+        config = settings.Model("resnet18_imagenet", weights=str(weights))
+        with pytest.raises(UserError, match=message):
+            backbone_class(config.name)(2, config).load_trunk()
+
+
+def test_the_last_layer_is_the_optimum_of_its_loss():
+    features, targets = np.random.default_rng(0).normal(size=(40, 6)), np.eye(4)[np.arange(40) % 3]
+    head = logistic_regression(features, targets, 40)
+    p = special.softmax(features @ head["kernel"] + head["bias"], axis=1)
+    np.testing.assert_allclose(features.T @ (p - targets), -head["kernel"] / 100, atol=0.02)
+    assert p[:, 3].max() < 0.01
+
+
+def test_a_damaged_part_of_the_cache_is_computed_again(tmp_path):
+    digests = [bytes(32), b"a" * 31 + b"\0"]
+    for value in (1, 2, 3):
+        with FeatureCache(tmp_path) as cache:
+            found = cache.get("m", digests, lambda new, x=value: np.full((len(new), 3), x, "f4"))
+        assert (found == {1: 1, 2: 1, 3: 3}[value]).all()
+        if value == 2:
+            (part,) = tmp_path.iterdir()
+            part.write_bytes(part.read_bytes()[:-5])
