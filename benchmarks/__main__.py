@@ -5,22 +5,17 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import breadth, cycles, nets, sampling, selection, views
+from benchmarks import breadth, cycles, labeling, nets, sampling, selection, views
 from benchmarks.inputs import Inputs, describe_device
 from benchmarks.measure import isolated
 
 EVERYWHERE = [
     *(views.views, selection.selection, selection.noise, selection.plain, selection.memory),
-    *(
-        sampling.sampling,
-        cycles.cycle,
-        nets.nets,
-        breadth.start_up,
-        breadth.strategies,
-        breadth.scale,
-    ),
+    *(sampling.sampling, cycles.cycle, nets.nets),
+    *(breadth.start_up, breadth.strategies, breadth.scale, breadth.report),
+    *(labeling.photo_features, labeling.photo_commands, labeling.photo_accuracy),
 ]
-GPU_ONLY = [cycles.paper_cycle, cycles.cifar10_run]
+GPU_ONLY = [cycles.cifar10_run, cycles.paper_cycle, cycles.cifar10_accuracy]
 BENCHMARKS = {function.__name__: function for function in EVERYWHERE + GPU_ONLY}
 
 
@@ -29,6 +24,7 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of: {', '.join(BENCHMARKS)}")
     parser.add_argument("--cifar10", default="", help="as data.path; by default TFDS downloads it")
+    parser.add_argument("--photos", type=Path, help="a folder of class folders, for labelling")
     parser.add_argument("--cache", type=Path, help="a folder that keeps the embeddings for reuse")
     parser.add_argument("--pool", type=int, nargs="+", help="pool sizes for selection and noise")
     flags = parser.parse_args()
@@ -38,13 +34,13 @@ def main() -> None:
     on_gpu, description = isolated(describe_device)
     print(f"{description}, {os.cpu_count()} cores")
     sizes = tuple(flags.pool or ((10_000, 50_000) if on_gpu else (10_000,)))
-    chosen = [BENCHMARKS[name] for name in flags.names] or EVERYWHERE + GPU_ONLY * on_gpu
+    chosen = [BENCHMARKS[name] for name in flags.names] or GPU_ONLY * on_gpu + EVERYWHERE
     with tempfile.TemporaryDirectory() as scratch:
         cache = flags.cache or Path(scratch)
         cache.mkdir(parents=True, exist_ok=True)
         for benchmark in chosen:
             print(f"\n## {benchmark.__name__}\n\n{benchmark.__doc__}", flush=True)
-            benchmark(Inputs(flags.cifar10, cache, on_gpu, sizes))
+            benchmark(Inputs(flags.cifar10, cache, on_gpu, sizes, flags.photos))
 
 
 if __name__ == "__main__":

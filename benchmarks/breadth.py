@@ -1,5 +1,7 @@
 """Every feature through the command line and the library, and ten times the usual size."""
 
+import dataclasses
+import json
 import subprocess
 import sys
 import tempfile
@@ -11,8 +13,9 @@ import numpy as np
 
 from benchmarks.cycles import whole_run
 from benchmarks.inputs import Inputs
-from benchmarks.measure import Work, measure, table
+from benchmarks.measure import Work, isolated, measure, table
 
+_DEBIANS_FILES = Path("/usr/share/datasets/fashion-mnist")
 SHORT = {"train.steps": 20, "budget.cycles": 2}
 
 
@@ -42,6 +45,11 @@ def _start_up(inputs: Inputs, workdir: str) -> Iterator[list[object]]:
         yield [name, f"{timed.warm:.2f} s ({timed.first:.2f} s)"]
     yield ["Loading the sample", measure(loading, "fashion_sample", "", repeats=2)]
     yield ["Loading CIFAR-10", measure(loading, "cifar10", inputs.cifar10, repeats=2)]
+    if _DEBIANS_FILES.exists():
+        timed = measure(loading, "fashion_mnist", str(_DEBIANS_FILES), repeats=2)
+        yield ["Loading Fashion-MNIST's original files", timed]
+    if inputs.photos:
+        yield ["Loading class folders", measure(loading, "", str(inputs.photos), repeats=0)]
 
 
 def start_up(inputs: Inputs) -> None:
@@ -61,22 +69,21 @@ def every_strategy() -> Work:
     import campal_jax
     from campal_jax import data, settings
     from campal_jax.pool import Pool
-    from campal_jax.strategies import build_strategy
-    from campal_jax.strategies.selectors import SELECTORS
+    from campal_jax.strategies import STRATEGIES, build_strategy, strategy_type
 
     dataset, key = data.load_dataset(settings.Data()), jax.random.key(0)
     labeled, images = dataset.x_train[:500], dataset.x_train[500:2500]
     pool = Pool(labeled).reveal(np.arange(500), dataset.y_train[:500])
-    model = build_strategy(settings.Settings(), 10).fit(key, pool).model
+    model = build_strategy(settings.Settings(), 10).fit(key, pool, {}).model
 
     def query(name: str, aggregation: str) -> float:
         start = time.perf_counter()
-        campal_jax.select(
-            key, model, images, 100, labeled=labeled, strategy=name, aggregation=aggregation
-        )
+        known = {"labeled": labeled, "labels": pool.labels}
+        campal_jax.select(key, model, images, 100, strategy=name, aggregation=aggregation, **known)
         return time.perf_counter() - start
 
-    variants = [*((name, "auto") for name in SELECTORS), ("margin", "min")]
+    names = [name for name in STRATEGIES if strategy_type(name) is campal_jax.Campal]
+    variants = [*((name, "auto") for name in names), ("margin", "min")]
     return lambda: {variant: (query(*variant), query(*variant)) for variant in variants}
 
 
@@ -114,3 +121,44 @@ def scale(inputs: Inputs) -> None:
         ]
 
     table(["Strategy", "50,000", "500,000"], map(row, ("margin", "coreset", "badge")))
+
+
+def _write_runs(root: Path, count: int) -> None:
+    """Runs of Figure 5's sweep with made-up metrics of a real size: 20 cycles of 100 labels."""
+    from campal_jax.config.loading import call_file
+    from campal_jax.config.sweeps import as_sweep
+
+    plan = call_file(
+        str(Path(__file__).parent.parent / "configs/sweeps/figure5.py"), as_sweep
+    ).plan()
+    facts = {"format_version": 1, "data_fingerprint": "", "pool_size": 50_000, "test_size": 10_000}
+    facts |= {"class_names": list("abcdefghij"), "device": {"kind": "cpu", "count": 1}}
+    rng = np.random.default_rng(0)
+    for number, run in enumerate(sorted(plan, key=lambda run: run.name, reverse=True)[:count]):
+        history = [
+            {"cycle": cycle, "num_labeled": 100 * cycle + 100, "seconds": {"train": 1}}
+            | dict.fromkeys(
+                ("test_accuracy", "balanced_accuracy"), rng.normal(0.4 + cycle / 50, 0.01)
+            )
+            | dict.fromkeys(("labeled_strength", "unlabeled_strength"), 1)
+            | dict.fromkeys(("added", "queried", "added_labels"), rng.integers(0, 10, 100).tolist())
+            for cycle in range(20)
+        ]
+        (folder := root / str(number)).mkdir()
+        (folder / "config.json").write_text(json.dumps(facts | dataclasses.asdict(run.settings)))
+        (folder / "metrics.jsonl").write_text("\n".join(map(json.dumps, history)))
+
+
+def report(_: Inputs) -> None:
+    """The `report` command, from start to exit."""
+
+    def row(count: int) -> list[object]:
+        with tempfile.TemporaryDirectory() as root:
+            isolated(_write_runs, Path(root), count)
+            timed = measure(
+                command, "-m", "campal_jax.main", "report", f"--workdir={root}", repeats=0
+            )
+        assert timed.result == 0
+        return [count, f"{timed.first:.1f} s"]
+
+    table(["Runs", "Time"], map(row, (50, 500)))

@@ -4,7 +4,7 @@ import tempfile
 from typing import Any
 
 from benchmarks.inputs import Inputs
-from benchmarks.measure import Work, measure, table, versus
+from benchmarks.measure import Work, isolated, measure, table, versus
 
 PLAIN_RANDOM = {
     "strategy.name": "random",
@@ -85,3 +85,31 @@ def cifar10_run(inputs: Inputs) -> None:
     last = run.result[-1]
     row = [f"{run.first:.0f} s", last["num_labeled"], f"{last['test_accuracy']:.2%}"]
     table(["Time (target 180 s)", "Labels", "Accuracy (target 80.4%)"], [row])
+
+
+def _accuracies(cifar10: str, protocol: str, seeds: tuple[int, ...]) -> list[list[object]]:
+    import campal_jax
+    from campal_jax.config.sweeps import plain, with_controls
+    from campal_jax.records import Record
+
+    changes: dict[str, Any] = {"data.path": cifar10, "budget.initial": 500, "budget.query": 500}
+    changes |= {"budget.cycles": 4} | ({"train.epochs": 30} if protocol == "paper" else {})
+    variants = {"campal": {}} | ({"plain": plain("badge")} if protocol == "paper" else {})
+    plan = campal_jax.Sweep(with_controls(protocol, variants).configs, seeds)
+    with tempfile.TemporaryDirectory() as workdir:
+        return [
+            [
+                protocol,
+                x.name,
+                x.seed,
+                *(m["test_accuracy"] for m in Record(x.workdir).read_metrics()),
+            ]
+            for x in campal_jax.sweep(plan, workdir, overrides=changes, verbose=False)
+        ]
+
+
+def cifar10_accuracy(inputs: Inputs) -> None:
+    """Our recipe over three seeds, and the paper's protocol at 30 epochs, with their controls."""
+    jobs = ("ours", (0, 1, 2)), ("paper", (0,))
+    rows = (row for job in jobs for row in isolated(_accuracies, inputs.cifar10, *job))
+    table(["Protocol", "Run", "Seed", "500", "1,000", "1,500", "2,000"], rows)

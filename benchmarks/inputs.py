@@ -12,12 +12,13 @@ CENTERS, VIEWS, FEATURES, PICKS = 2000, 16, 512, 100
 
 @dataclasses.dataclass(frozen=True)
 class Inputs:
-    """Where CIFAR-10 comes from, where derived arrays are kept, and the device."""
+    """Where CIFAR-10 and the photos come from, where derived arrays are kept, and the device."""
 
     cifar10: str
     cache: Path
     on_gpu: bool
     pool_sizes: tuple[int, ...]
+    photos: Path | None
 
     def images(self, count: int, side: int) -> Path:
         """A file with the first `count` training images, scaled to `side`."""
@@ -85,7 +86,7 @@ def _save_embeddings(cifar10: str, count: int, views: int, path: Path) -> None:
     recipe |= {"train.optimizer": "sgd", "train.steps": 250}
     strategy = build_strategy(settings.changed(settings.Settings(), recipe), 10)
     pool = Pool(dataset.x_test).reveal(np.arange(CENTERS), dataset.y_test[:CENTERS])
-    model = strategy.fit(key, pool).model
+    model = strategy.fit(key, pool, {}).model
 
     def embed(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows = np.arange(len(images))

@@ -17,6 +17,7 @@ def ours(path: Path, name: str, train: bool) -> Work:
 
     from campal_jax import settings
     from campal_jax.augment.views import Augmenter, PoolViews
+    from campal_jax.learn.batches import Examples
     from campal_jax.learn.train import Trainer
     from campal_jax.models import backbone_class
 
@@ -31,9 +32,10 @@ def ours(path: Path, name: str, train: bool) -> Work:
     )
     trainer = Trainer(backbone_class(name)(10, settings.Model(name, WIDTHS)), recipe)
     views = PoolViews(key, Augmenter(), jax.device_put(images), rows)
+    examples = Examples(views, rows % 10, 0, views.images)
     if train:
-        return lambda: trainer.fit(key, views, rows % 10, 0).image_shape
-    model = trainer.fit(key, views, rows % 10, 0)
+        return lambda: trainer.fit(key, examples).model.image_shape
+    model = trainer.fit(key, examples).model
     return lambda: model(views.images).logits.shape
 
 

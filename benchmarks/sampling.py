@@ -22,7 +22,7 @@ def _terms() -> np.ndarray:
     dataset, key = data.load_dataset(settings.Data()), jax.random.key(0)
     recipe = settings.changed(settings.Settings(), {"augment.labeled_strengths": 1})
     pool = Pool(dataset.x_train).reveal(np.arange(600), dataset.y_train[:600])
-    model = build_strategy(recipe, 10).fit(key, pool).model
+    model = build_strategy(recipe, 10).fit(key, pool, {}).model
     views = PoolViews(key, Augmenter.from_settings(recipe.augment), pool.images, pool.unlabeled)
     return Scanner(model, views).across_views(
         lambda outputs, _: least_entropy(outputs.logits), np.arange(CANDIDATES), (1, 2, 3, 4)

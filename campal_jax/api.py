@@ -26,13 +26,15 @@ def select(
     labels: ArrayLike | None = None,
     strategy: str = settings.Strategy.name,
     aggregation: str = "auto",
+    steps: int = settings.Train.steps,
     **augment: Any,
 ) -> Indices:
     """The indices of the `k` images of `unlabeled` to label next, best first.
 
     `model` maps a batch of uint8 `[B, H, W, C]` images to `(logits, features)`, or to logits
     alone. Core-set, CoreGCN, TypiClust and SRAAL look at the images in `labeled`, and SRAAL at
-    their `labels`. `augment` takes the keys of a config's `augment` section, such as
+    their `labels`. The nets of CoreGCN and SRAAL train as they would beside a classifier of
+    `steps` steps. `augment` takes the keys of a config's `augment` section, such as
     `unlabeled_strengths=2`.
     """
     if strategy_type(strategy) is not Campal:
@@ -49,7 +51,8 @@ def select(
         return np.empty(0, int)
     known, candidates = ((images, np.arange(len(images))) for images in (labeled, unlabeled))
     scene, _ = survey(key, views, selector, model, known, candidates)
-    return selector(keys.derive(key, "select"), scene._replace(labels=classes), k)
+    train = settings.changed(scene.train, {"steps": steps})
+    return selector(keys.derive(key, "select"), scene._replace(labels=classes, train=train), k)
 
 
 def unlabeled_strength(key: Key, model: Predict, images: Images, **augment: Any) -> Search:

@@ -163,11 +163,11 @@ def resident(rows: Array) -> Array:
     return jnp.asarray(rows) if rows.nbytes <= limit // 4 else np.asarray(rows)
 
 
-def empty_bytes(shape: tuple[int, ...]) -> np.ndarray:
-    """An empty uint8 array, aligned so that JAX on CPU adopts it without a copy."""
-    size = math.prod(shape)
+def empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array, aligned so that JAX on CPU adopts it without a copy."""
+    size = math.prod(shape) * dtype.itemsize
     memory = np.empty(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].reshape(shape)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 def viewable(rows: Array) -> Array:
@@ -181,7 +181,12 @@ def take(rows: Array, indices: Indices) -> Array:
     if isinstance(rows, jax.Array):
         return jnp.take(rows, indices, axis=0)
     # A pass over a whole array asks for runs, which need no copy.
-    return rows[indices[0] : indices[-1] + 1] if (np.diff(indices) == 1).all() else rows[indices]
+    if (np.diff(indices) == 1).all():
+        return rows[indices[0] : indices[-1] + 1]
+    # np.take would first copy all of a strided array.
+    if not (isinstance(rows, np.ndarray) and rows.flags.c_contiguous):
+        return rows[indices]
+    return np.take(rows, indices, 0, empty((len(indices), *rows.shape[1:]), rows.dtype), "clip")
 
 
 def tiles(indices: Indices, size: int) -> Iterator[tuple[Indices, int]]:

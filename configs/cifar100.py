@@ -1,4 +1,4 @@
-"""Our recipe for CIFAR-100: that for CIFAR-10, wider and longer, on the paper's larger budget.
+"""Our recipe for CIFAR-100: that for CIFAR-10, with fewer epochs, on the paper's larger budget.
 
 python -m campal_jax.main --config=configs/cifar100.py
 

@@ -1,4 +1,4 @@
-"""Our recipe for Fashion-MNIST: the fast net, views in training, and Margin on the originals.
+"""Our recipe for Fashion-MNIST: the mirror net, views in training, and Margin on the originals.
 
 python -m campal_jax.main --config=configs/fashion_mnist.py
 

@@ -1,4 +1,4 @@
-"""Our recipe for SVHN: that for CIFAR-10, with smaller shifts and no flips.
+"""Our recipe for SVHN: the fast net, views on both pools, and Margin with DENSITY.
 
 python -m campal_jax.main --config=configs/svhn.py
 

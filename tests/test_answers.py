@@ -57,6 +57,7 @@ def test_a_spreadsheets_file_equals_the_clean_one(text, take, project):
     [
         ("x.png,rose", "Row 3: 'x.png' could be a/x.png or b/x.png"),
         ("c/y.png,rose", "Row 3: There is no image 'c/y.png'"),
+        ("a/0_010.png,rose", "Row 3: There is no image"),
         (",rose", "Row 3: It has a label but no path"),
         ("b/x.png,dasiy", "Row 3: 'dasiy' is a new class, but close to 'daisy'"),
         ("b/x.png,skipp", "close to 'skip'"),
@@ -80,6 +81,7 @@ def test_one_bad_row_and_nothing_is_written(text, message, take, project):
         ("a/x.png,daisy", "a.csv", "no header row"),
         ("path,label\né.png,x".encode("cp1252"), "a.csv", "CSV UTF-8"),
         ("path,label,label\na/x.png,rose,daisy", "a.csv", "two columns"),
+        ("campal_id,label\n" + "0" * 64 + ",rose", "a.csv", "is not in"),
         ('[{"id": 1, "data"', "a.json", "not a whole JSON"),
     ],
 )
@@ -92,6 +94,11 @@ def test_new_classes_are_announced_and_near_misses_can_be_confirmed(take, projec
     take("path,label\na/x.png,type 1\nb/x.png,type 2\n0_010.png,roses", classes=["roses"])
     assert capsys.readouterr().out.count("New class: ") == 3
     assert Log.read(project.workdir).classes == ["daisy", "rose", "roses", "type 1", "type 2"]
+
+
+def test_similar_classes_that_one_file_uses_often_need_no_confirming(take):
+    rows = (f"0_0{number}.png,{'wo' * (number % 2)}man" for number in range(10, 16))
+    assert take("\n".join(["path,label", *rows])) == 6
 
 
 def test_a_correction_wins_and_the_old_file_cannot_undo_it(take, project, tmp_path):
@@ -167,3 +174,6 @@ def test_label_studios_three_exports_agree(name, ours, take, project):
     take(exports(tasks)[name], name)
     skip = {"b/x.png": None} if name == "full.json" else {}
     assert labels_of(project) == {"=1+1, <script>.png": "rose", "cat+dog é #1.png": "daisy"} | skip
+    project.label({"cat+dog é #1.png": 0})
+    assert take(exports(tasks)[name], f"later {name}") == 0
+    assert labels_of(project)["cat+dog é #1.png"] == "0"

@@ -1,22 +1,71 @@
 import dataclasses
+import inspect
 import re
 
 import pytest
 
+import campal_jax
 from campal_jax import settings
-from tests.support import ROOT
+from tests.support import ROOT, run, tiny_config
+
+
+def text_of(page):
+    return (ROOT / "docs" / page).read_text("utf-8")
+
+
+def examples(page):
+    found = re.findall(r"```python\n(.*?)```", text_of(page), re.S)
+    assert found
+    return "\n".join(found)
 
 
 @pytest.mark.parametrize("page", ["library.md", "data.md"])
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text("utf-8"), re.S)
-    assert examples
-    exec("\n".join(examples), {})
+    exec(examples(page), {})
+
+
+def test_the_labelling_example_runs(project, truth, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    project.workdir.rename("flowers")
+    exec(examples("labeling.md"), {"ask_someone": truth.get})
+    assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 61
+
+
+@pytest.mark.parametrize("flag", re.findall(r"^`--config\.(.*)`$", text_of("extending.md"), re.M))
+def test_each_piece_of_ones_own_runs(flag, npz, tmp_path, monkeypatch):
+    (tmp_path / "mine.py").write_text(examples("extending.md"))
+    monkeypatch.syspath_prepend(tmp_path)
+    key, value = flag.split("=")
+    config = tiny_config(npz, {key: value, "budget.cycles": 2, "train.steps": 3})
+    assert run(config, tmp_path / "run")[-1]["num_labeled"] == 17
+
+
+def test_the_reference_has_every_name_with_its_parameters():
+    text = text_of("api.md")
+    methods = {n: x for n, x in vars(campal_jax.Project).items() if not n.startswith("_")}
+    for name, found in (
+        {name: getattr(campal_jax, name) for name in campal_jax.__all__} | methods
+    ).items():
+        assert f"`{name}" in text
+        for listed in re.findall(rf"`{name}\((.*)\)` \|", text):
+            parameters = [
+                p for p in inspect.signature(found).parameters if p not in ("self", "operators")
+            ]
+            assert re.findall(r"(?:^|, )\**([a-z_]+)", listed) == parameters
+
+
+def test_links_lead_somewhere():
+    for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
+        for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / file if file else page
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            slugs = [re.sub(r"[^\w -]", "", x.lower()).replace(" ", "-") for x in headings]
+            assert anchor in ["", *slugs], (page.name, file, anchor)
 
 
 def test_every_config_key_is_listed_with_its_value():
-    text = (ROOT / "docs/runs.md").read_text("utf-8")
+    text = text_of("runs.md")
     table = text.split("## Config keys")[1].split("##")[0]
     listed = dict(re.findall(r"^\| `([\w.]+)` \| ?([^|]*?) ?\|", table, re.M))
     assert list(listed) == list(settings.flatten(dataclasses.asdict(settings.Settings())))

@@ -128,6 +128,12 @@ def test_a_given_split_is_kept(tmp_path):
     assert "rose/bad.png" in data.notes[0]
 
 
+def test_a_class_may_be_named_train(tmp_path):
+    write_photos(tmp_path, 2, by_class=True)
+    (tmp_path / "rose").rename(tmp_path / "train")
+    assert load_dataset(Data(path=str(tmp_path))).class_names == ("daisy", "iris", "train")
+
+
 def test_a_folder_without_classes_points_to_query(tmp_path):
     write_photos(tmp_path, 1)
     with pytest.raises(UserError, match="query command"):

@@ -161,9 +161,10 @@ def test_damage_inside_the_log_and_a_newer_format_are_named(project, truth):
         answer(project, truth, 6)
     path = project.workdir / "labels.jsonl"
     lines = path.read_text().splitlines()
-    path.write_text("\n".join([lines[0], "x" + lines[1], *lines[2:]]))
-    with pytest.raises(UserError, match="damaged at or just before line 3"):
-        project.status()
+    for bad in (2, 4):
+        path.write_text("".join(f"{'x' * (n == bad)}{line}\n" for n, line in enumerate(lines, 1)))
+        with pytest.raises(UserError, match=f"damaged at line {bad}"):
+            project.status()
     path.write_text(json.dumps({"format_version": 2}))
     with pytest.raises(UserError, match="newer"):
         project.status()

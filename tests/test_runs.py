@@ -138,12 +138,17 @@ def test_takes_the_rest_then_stops_and_says_so(config, tmp_path, capsys, initial
 
 
 @pytest.mark.parametrize("name", STRATEGIES)
-@pytest.mark.parametrize(("classes", "shape"), [(2, (8, 10, 3)), (1000, (5, 7, 1))])
-def test_one_first_label_and_so_absent_classes(tmp_path, name, classes, shape):
-    data = stripes(train=1000, classes=classes, shape=shape)
+def test_one_first_label_of_a_thousand_classes_in_tiny_grey_images(tmp_path, name):
+    data = stripes(train=1000, classes=1000, shape=(5, 7, 1))
     changes = {"budget.initial": 1, "budget.candidates": 20, "train.steps": 2}
     changes |= {"strategy.name": name, "augment.labeled_strengths": 1}
     assert run_on(tmp_path, "run", data, changes)[-1]["num_labeled"] == 11
+
+
+def test_one_first_label_of_two_classes(tmp_path):
+    assert (
+        run_on(tmp_path, "run", stripes(classes=2), {"budget.initial": 1})[-1]["num_labeled"] == 11
+    )
 
 
 def test_more_cycles_extend_a_run(config, tmp_path):

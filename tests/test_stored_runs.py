@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 import campal_jax
+from campal_jax.main import main
 from tests.support import ROOT, read_metrics, run, stripes, tiny_config
 
 
-@pytest.mark.parametrize("stored", sorted((ROOT / "tests/stored").iterdir()), ids=lambda p: p.name)
+@pytest.mark.parametrize("stored", sorted(ROOT.glob("tests/stored/format_*")), ids=lambda p: p.name)
 def test_its_model_loads_and_its_run_continues(stored, npz, tmp_path):
     workdir, data = shutil.copytree(stored, tmp_path / "run"), stripes()
     before = read_metrics(workdir)
@@ -18,3 +19,23 @@ def test_its_model_loads_and_its_run_continues(stored, npz, tmp_path):
     history = run(tiny_config(npz), workdir)
     assert history[:2] == before
     assert history[2]["added"] == before[1]["queried"]
+
+
+def test_a_run_is_found_under_its_old_name_and_continues_from_its_own_config(npz, monkeypatch):
+    monkeypatch.chdir(npz.parent)
+    workdir = shutil.copytree(
+        ROOT / "tests/stored/format_1", npz.parent / "runs/margin_on_stripes_npz_0ld"
+    )
+    assert main([f"--config={workdir}/config.json", "--config.budget.cycles=3"]) == 0
+    assert len(read_metrics(workdir)) == 3
+
+
+@pytest.mark.parametrize(
+    "stored", sorted(ROOT.glob("tests/stored/project_*")), ids=lambda p: p.name
+)
+def test_its_labels_open_and_its_project_continues(stored, small_backbone, tmp_path):
+    project = campal_jax.Project(shutil.copytree(stored, tmp_path / "project"), verbose=False)
+    asked = project.query(3, overrides=small_backbone, images=tmp_path / "project/photos")
+    status = project.status()
+    assert (status.counts, status.skipped) == ({"daisy": 1, "rose": 2}, 1)
+    assert asked[0] == "pending.png"

@@ -93,7 +93,7 @@ def test_a_users_model_with_impossible_classes(name, classes):
         hot = np.asarray(images)[:, 0, 0, :1] % 2 == np.arange(classes)
         return np.where(hot, 0, -np.inf), np.zeros((len(images), 8))
 
-    known = {"labeled": IMAGES[:4], "labels": [0, 1, 1, 0]}
+    known = {"labeled": IMAGES[:4], "labels": [0, 1, 1, 0], "steps": 2}
     assert (
         len(set(campal_jax.select(KEY, certain, IMAGES, 7, strategy=name, **known, **AUGMENT))) == 7
     )
@@ -216,10 +216,11 @@ def test_a_users_backbone_and_operator_are_named_by_their_module():
 
 
 @pytest.mark.parametrize("name", sorted(set(STRATEGIES) - set(FOR_ANY_MODEL)))
-def test_methods_that_change_training_take_another_backbone_and_the_consistency_loss(name):
+def test_methods_that_change_training_take_another_backbone_loss_and_two_classes(name):
     changes = {"model.name": f"{__name__}:TwoLayers", "train.loss": "consistency"}
     changes |= {"strategy.name": name, "train.batch_size": 3, "augment.labeled_strengths": 1}
-    strategy = build_strategy(tiny_settings(changes | {"train.steps": 4}), 3)
-    _, query = run_cycle(KEY, strategy, POOL, {}, 4, 0)
-    fit = strategy.fit(KEY, POOL.reveal(query.indices, LABELS[query.indices]), query.state)
+    strategy = build_strategy(tiny_settings(changes | {"train.steps": 4}), 2)
+    pool = dataclasses.replace(POOL, labels=POOL.labels % 2)
+    _, query = run_cycle(KEY, strategy, pool, {}, 4, 0)
+    fit = strategy.fit(KEY, pool.reveal(query.indices, LABELS[query.indices] % 2), query.state)
     assert np.isfinite(fit.model(IMAGES).logits).all()

@@ -13,7 +13,7 @@ from campal_jax.augment.views import Augmenter, PoolViews
 from campal_jax.config.recipes import to_settings
 from campal_jax.learn.batches import Examples, shuffled_epochs
 from campal_jax.learn.optimizers import learning_rate
-from campal_jax.models import FastNet, ResNet18, backbone
+from campal_jax.models import FastNet, MirrorNet, ResNet18, backbone
 from campal_jax.pool import Pool
 from campal_jax.strategies import build_strategy
 from tests.support import KEY, stripes, tiny_settings
@@ -105,6 +105,17 @@ def test_resnet18_has_the_usual_size():
     chex.assert_shape(outputs.features, (2, 512))
 
 
+def test_the_mirror_net_learns_and_is_blind_to_a_mirror():
+    recipe = {"model.name": "mirror_net", "train.reflect": True, "train.shift": 0.1}
+    recipe |= {"train.head_rate": 0.3, "train.steps": 0, "train.epochs": 1, "train.least_steps": 60}
+    trainer = build_strategy(tiny_settings(recipe), 3).trainer
+    assert (trainer.num_steps(16), trainer.num_steps(1600)) == (60, 100)
+    model = trainer.fit(KEY, examples(0)).model
+    assert accuracy(model) > 0.9
+    np.testing.assert_allclose(model(IMAGES).logits, model(IMAGES[:, :, ::-1]).logits, atol=1e-4)
+    assert not np.allclose(model(IMAGES).logits, model(IMAGES[:, ::-1]).logits, atol=1e-2)
+
+
 def test_resnet18_learns():
     changes = {
         "model.name": "resnet18",
@@ -116,7 +127,7 @@ def test_resnet18_learns():
     assert accuracy(trainer.fit(KEY, examples(0)).model) > 0.8
 
 
-@pytest.mark.parametrize("net", [FastNet, ResNet18])
+@pytest.mark.parametrize("net", [FastNet, MirrorNet, ResNet18])
 @pytest.mark.parametrize("shape", [(1, 1, 1), (3, 17, 3), (224, 160, 3)])
 def test_backbones_take_any_size(net, shape):
     outputs, _ = jax.eval_shape(net(7).init_with_output, KEY, np.zeros((2, *shape), np.uint8))

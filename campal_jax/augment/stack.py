@@ -64,6 +64,8 @@ def stack_operators(
             members = lax.dynamic_slice_in_dim(order, start, run)
             choice = choices[members[0]]
             output = lax.switch(choice, branches, images[members], draws[members])
+            if run == 1:  # Large images, for which a plain copy is much cheaper than a scatter.
+                return start + 1, lax.dynamic_update_slice_in_dim(images, output, members[0], 0)
             # An operator's last run overhangs its images. That part is dropped.
             targets = jnp.where(start + jnp.arange(run) < ends[choice], members, size)
             return jnp.minimum(start + run, ends[choice]), images.at[targets].set(

@@ -168,7 +168,7 @@ def make_views(
         parts = [pool.render(requests.take(tile))[:count] for tile, count in tiles]
         return jnp.concatenate(parts).reshape(shape)
 
-    result = parallel.empty_bytes((len(rows), *shape[2:]))
+    result = parallel.empty((len(rows), *shape[2:]), images.dtype)
 
     def fill(tile: Indices, count: int) -> None:
         result[tile[0] : tile[0] + count] = np.asarray(pool.render(requests.take(tile)))[:count]

@@ -82,8 +82,10 @@ def with_controls(
 ) -> Sweep:
     """Each variant on each data set, and for each way of training a random control.
 
-    `protocol` is "ours" or "paper".
+    `protocol` is "ours" or "paper". With a data set, as in "ours:svhn", it replaces `data_sets`.
     """
+    protocol, _, instead = protocol.partition(":")
+    data_sets = (instead,) if instead else data_sets
     if protocol not in ("ours", "paper"):
         raise unknown("protocol", protocol, ("ours", "paper"))
     configs = {}

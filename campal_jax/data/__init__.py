@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from campal_jax import settings
 from campal_jax.data.class_folders import read_class_folders
@@ -38,10 +39,10 @@ def _read(data: settings.Data, natural_size: int) -> Dataset:
 
 
 def _read_users(data: settings.Data) -> Dataset:
-    arrays = resolve("data.name", data.name, {})(data)
+    arrays: Any = resolve("data.name", data.name, {})(data)
     if not isinstance(arrays, Mapping) or not set(ARRAYS) <= set(arrays):
         raise UserError(f"{data.name} must return a dict with {', '.join(ARRAYS)}.")
-    return Dataset.from_arrays(*(arrays[name] for name in ARRAYS), arrays.get("class_names"))
+    return Dataset.from_arrays(**{n: arrays[n] for n in (*ARRAYS, "class_names") if n in arrays})
 
 
 def _read_local(data: settings.Data, path: Path, natural_size: int) -> Dataset:

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from campal_jax.data.dataset import Dataset
-from campal_jax.data.folder import Folder
+from campal_jax.data.folder import Folder, has_images
 from campal_jax.errors import UserError
 
 _TEST_NAMES = ("test", "val", "valid", "validation")
@@ -17,9 +17,11 @@ _SPLIT_SEED, _TEST_SHARE = 0, 0.2
 
 def read_class_folders(root: Path, image_size: int, natural_size: int) -> Dataset:
     """Reads `root/CLASS/...`, or `root/train/CLASS/...` with a test folder beside it."""
-    parts = {path.name.lower(): path for path in root.iterdir() if path.is_dir()}
-    train = Folder.scan(parts.get("train", root))
+    folders = (path for path in root.iterdir() if path.is_dir() and has_images(path))
+    parts = {path.name.lower(): path for path in folders}
     given = next((parts[name] for name in _TEST_NAMES if name in parts and "train" in parts), None)
+    # Beside other classes, "train" is one of them.
+    train = Folder.scan(parts["train"] if given or set(parts) == {"train"} else root)
     test = Folder.scan(given) if given else train
     train_classes, test_classes = train.classes(), test.classes()
     if len(set(train_classes.values())) < 2:

@@ -19,16 +19,15 @@ from campal_jax.labeling.sheets import SKIP, Row, read_sheet
 MOST_BYTES, MOST_CLASSES, LONGEST_NAME = 2**29, 5000, 200
 
 
-def read_rows(path: Path) -> list[Row]:
+def read_rows(path: Path, pool: Folder) -> list[Row]:
     """The rows of a CSV file, of a Label Studio export, or of a folder for each class."""
     if not path.exists():
         raise UserError("It does not exist.")
     if path.is_dir():
-        folder = Folder.scan(path)
-        classes = folder.classes()
-        return [
-            Row(folder.paths[id_], name, folder.paths[id_], id_) for id_, name in classes.items()
-        ]
+        folder = Folder.scan(path, pool.entries)
+        if not (classes := folder.classes()):
+            raise UserError("It has no folder of images for any class.")
+        return [Row(folder.paths[x], name, folder.paths[x], x) for x, name in classes.items()]
     if path.stat().st_size > MOST_BYTES:
         raise UserError(f"It is over {MOST_BYTES >> 20} MB. Split it.")
     try:
@@ -53,13 +52,18 @@ class Classes:
             if _folded(name) in (SKIP, ""):
                 raise UserError(f"A class cannot be named {name!r}: that is no answer, or a skip.")
             self._add(name)
+        self._settled = list(self._names)
 
-    def resolve(self, label: str) -> str:
-        """The class that `label` means. It may be a new one, unless it looks like a slip."""
+    def resolve(self, label: str, is_rare: bool) -> str:
+        """The class that `label` means. It may be a new one, unless it looks like a slip.
+
+        Among the classes that one file brings, only a rare name is suspected.
+        """
         typed = _folded(label)
         if typed not in self._names:
+            others = self._names if is_rare else self._settled
             # Names that differ in a number, as in "type 1" and "type 2", are meant to differ.
-            rivals = [x for x in self._names if re.findall(r"\d+", x) == re.findall(r"\d+", typed)]
+            rivals = [x for x in others if re.findall(r"\d+", x) == re.findall(r"\d+", typed)]
             swaps = [x for x in rivals if sorted(x) == sorted(typed)]
             if near := swaps or difflib.get_close_matches(typed, [*rivals, SKIP], 1, 0.74):
                 raise UserError(
@@ -86,10 +90,15 @@ class Finder:
     def __init__(self, folder: Folder, log: Log) -> None:
         self._root = folder.root
         # A path that was asked about means the picture that it held then, until that is answered.
-        asked = {question.path: question.id for each in log.rounds for question in each}
+        asked = {question.path: question.id for question in log.questions}
         present = {path: e.digest for path, e in folder.entries.items() if not e.problem}
         self._ids = asked | present | {question.path: question.id for question in log.pending}
-        self._paths = {id_: path for path, id_ in asked.items()} | folder.paths
+        self._paths = (
+            {q.id: q.path for q in log.questions}
+            | {x.id: x.path for x in log.answers.values()}
+            | folder.paths
+        )
+        self._folders = {_folded(path.partition("/")[0]) for path in self._ids if "/" in path}
         self._by_name = collections.defaultdict(list)
         for path in self._ids:
             self._by_name[_folded(path.rpartition("/")[2])].append(path)
@@ -97,7 +106,9 @@ class Finder:
     def find(self, row: Row) -> tuple[str, str]:
         """The id of the row's image, and its path."""
         if re.fullmatch(r"[0-9a-f]{64}", row.id):
-            return row.id, self._paths.get(row.id, row.path)
+            if row.id not in self._paths:
+                raise UserError(f"That picture, {row.path!r}, is not in {self._root}.")
+            return row.id, self._paths[row.id]
         if not row.path:
             raise UserError("It has a label but no path.")
         for path in (row.path.removeprefix("./"), row.path):
@@ -120,6 +131,11 @@ class Finder:
         """The paths that `typed` spells out, with more folders in front or else with fewer."""
         named = {path: f"/{_folded(path)}" for path in self._by_name[typed.rpartition("/")[2]]}
         within = [path for path, folded in named.items() if f"/{typed}".endswith(folded)]
+        if typed.partition("/")[0] in self._folders:
+            # Then that folder is part of the path: a/x.png, if it is gone, is not x.png.
+            within = [path for path in within if named[path] == f"/{typed}"] or [
+                path for path in within if typed.startswith(f"{_folded(self._root.name)}/")
+            ]
         longest = max((len(named[path]) for path in within), default=0)
         return [path for path in within if len(named[path]) == longest] or [
             path for path, folded in named.items() if folded.endswith(f"/{typed}")
@@ -134,9 +150,10 @@ def resolve(rows: Sequence[Row], finder: Finder, classes: Classes) -> dict[str, 
     for row in sorted(
         (row for row in rows if row.label), key=lambda row: -counts[_folded(row.label)]
     ):
+        is_rare = counts[_folded(row.label)] <= 2
         try:
-            label = None if _folded(row.label) == SKIP else classes.resolve(row.label)
-            answer = Answer(*finder.find(row), label)
+            label = None if _folded(row.label) == SKIP else classes.resolve(row.label, is_rare)
+            answer = Answer(*finder.find(row), label, row.time)
         except UserError as error:
             raise UserError(f"{row.where}: {error}") from None
         found[answer.id].append((row, answer))
@@ -156,11 +173,15 @@ def _settle(given: list[tuple[Row, Answer]]) -> Answer:
 
 
 def changes(answers: Mapping[str, Answer], log: Log) -> list[Answer]:
-    """The answers that the log does not hold yet. A skip never takes a label away."""
+    """The answers that the log does not hold yet. A skip never takes a label away.
+
+    Each export of Label Studio repeats the earlier answers, which must not undo corrections.
+    """
     return [
         answer
         for id_, answer in answers.items()
         if id_ not in log.answers or answer.label not in (None, log.answers[id_].label)
+        if (id_, answer.time) not in log.timed
     ]
 
 

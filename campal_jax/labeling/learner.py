@@ -126,8 +126,8 @@ class Learner:
                 likeliest
             )
             right += int(np.sum(found == pool.labels[held]))
-        interval = stats.binomtest(right, len(places)).proportion_ci(method="wilson")
-        return Estimate(right / len(places), *map(float, interval), len(places))
+        low, high = stats.binomtest(right, len(places)).proportion_ci(method="wilson")
+        return Estimate(right / len(places), float(low), float(high), len(places))
 
     @functools.cached_property
     def _strategy(self) -> Campal:

@@ -29,6 +29,7 @@ class Answer(NamedTuple):
     id: str
     path: str
     label: str | None
+    time: str = ""  # When it was given, if its file says so.
 
 
 @dataclasses.dataclass
@@ -40,29 +41,35 @@ class Log:
     rounds: list[list[Question]] = dataclasses.field(default_factory=list)
     answers: dict[str, Answer] = dataclasses.field(default_factory=dict)
     sources: set[str] = dataclasses.field(default_factory=set)
+    timed: set[tuple[str, str]] = dataclasses.field(default_factory=set)
     num_events: int = 0
+    started: str = ""
 
     @classmethod
     def read(cls, workdir: Path) -> "Log":
         """Replays the log of `workdir`, which may have none yet."""
         log = cls(workdir / FILE_NAME)
-        lines = log.path.read_bytes().splitlines() if log.path.exists() else []
-        for line_number, line in enumerate(lines, 1):
+        content = log.path.read_bytes() if log.path.exists() else b""
+        # A write that a crash cut short leaves a bad line that never counted. It is either the
+        # last and has no end, or the next event bears the number that it would have had.
+        suspect = 0
+        for line_number, line in enumerate(content.splitlines(), 1):
             try:
                 event = json.loads(line)
             except ValueError:
-                continue  # A write that a crash cut short. Had it counted, a number is now missing.
+                suspect = suspect or (line_number if line.strip() else 0)
+                continue
             try:
                 if event["format_version"] > FORMAT_VERSION:
                     raise UserError(f"{workdir} comes from a newer campal_jax. Upgrade to open it.")
                 if event["number"] != log.num_events:
-                    raise LookupError
+                    raise log._damaged(suspect or line_number)
                 log._apply(event)
             except (LookupError, TypeError):
-                raise UserError(
-                    f"{log.path} is damaged at or just before line {line_number}. Restore it from "
-                    "a copy, or mend that line."
-                ) from None
+                raise log._damaged(line_number) from None
+            suspect = 0
+        if suspect and content.endswith(b"\n"):
+            raise log._damaged(suspect)
         return log
 
     def add(self, **event: Any) -> None:
@@ -82,14 +89,23 @@ class Log:
             os.fsync(file.fileno())
         self._apply(event)
 
+    def _damaged(self, line_number: int) -> UserError:
+        return UserError(
+            f"{self.path} is damaged at line {line_number}. Restore it from a copy, or mend that."
+        )
+
     def _apply(self, event: dict[str, Any]) -> None:
         self.num_events += 1
+        self.started = self.started or event["time"]
         self.classes += event.get("classes", [])
-        self.sources.add(event.get("source", ""))
+        if "source" in event:
+            self.sources.add(event["source"])
         if "questions" in event:
             self.rounds.append([Question(**fields) for fields in event["questions"]])
         for answer in (Answer(**fields) for fields in event.get("answers", [])):
             self.answers[answer.id] = answer
+            if answer.time:
+                self.timed.add((answer.id, answer.time))
 
     @property
     def labels(self) -> dict[str, str]:
@@ -97,7 +113,11 @@ class Log:
         return {id_: x.label for id_, x in self.answers.items() if x.label is not None}
 
     @property
+    def questions(self) -> list[Question]:
+        """Those of all rounds, oldest first."""
+        return [question for questions in self.rounds for question in questions]
+
+    @property
     def pending(self) -> list[Question]:
         """The questions without an answer, oldest first."""
-        asked = {question.id: question for questions in self.rounds for question in questions}
-        return [question for id_, question in asked.items() if id_ not in self.answers]
+        return [question for question in self.questions if question.id not in self.answers]

@@ -3,23 +3,20 @@
 import collections
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import jax
-import numpy as np
 from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
-from campal_jax import files, keys, progress, records
+from campal_jax import files, progress, records
 from campal_jax.data.folder import Folder
 from campal_jax.errors import UserError
 from campal_jax.files import PathLike, as_path
 from campal_jax.labeling import answers, questions
-from campal_jax.labeling.learner import Learner
-from campal_jax.labeling.log import Log, Question
+from campal_jax.labeling.log import Log
 from campal_jax.labeling.predictions import Prediction, predict_images
+from campal_jax.labeling.session import Session
 from campal_jax.labeling.setup import Setup, scan
-from campal_jax.labeling.sheets import Row
 from campal_jax.labeling.status import Status
 from campal_jax.learn.classifier import Classifier
 from campal_jax.learn.feature_cache import FeatureCache
@@ -29,23 +26,6 @@ from campal_jax.spreadsheet import csv_bytes
 MOST_QUESTIONS = 2000
 _SECONDS_OF_PATIENCE = 5
 _NOTES_SHOWN = 50
-
-
-class _Session(NamedTuple):
-    setup: Setup
-    folder: Folder
-    log: Log
-    cache: FeatureCache
-
-    def learner(self) -> Learner:
-        return Learner(
-            self.setup.settings, self.folder, self.log.labels, self.log.classes, self.cache
-        )
-
-    def pending(self) -> list[Question]:
-        """The open questions whose pictures are still there, at their present paths."""
-        paths = self.folder.paths
-        return [q._replace(path=paths[q.id]) for q in self.log.pending if q.id in paths]
 
 
 class Project:
@@ -74,16 +54,16 @@ class Project:
         changes = {**(overrides or {}), **({"budget.query": count} if count else {})}
         with self._session(images, config, changes) as session:
             log, count = session.log, min(session.setup.settings.budget.query, MOST_QUESTIONS)
-            self._protect_sheet(session)
+            session.protect(self.workdir / questions.SHEET)
             new_classes, asked = (
                 answers.Classes(log.classes, classes).new,
                 session.pending()[:count],
             )
-            new = self._choose(session, count - len(asked))
+            new = session.choose(count - len(asked))
             if new or new_classes:
                 log.add(classes=new_classes, questions=new)
             session.setup.save(self.workdir)
-            contents = questions.question_files(session.folder.root, asked + new, log.classes)
+            contents = questions.question_files(session.folder.root, asked + new, log)
             for name, content in contents.items():
                 files.write_whole(self.workdir / name, content)
         if not asked + new:
@@ -109,35 +89,25 @@ class Project:
         """
         with self._session(images) as session:
             log, known = session.log, answers.Classes(session.log.classes, classes)
-            try:
-                if isinstance(file, Mapping):
-                    rows = [
-                        Row(str(path), str(x or "").strip(), str(path)) for path, x in file.items()
-                    ]
-                else:
-                    rows = answers.read_rows(as_path(file))
-                given = answers.resolve(rows, answers.Finder(session.folder, log), known)
-            except UserError as error:
-                where = "the answers" if isinstance(file, Mapping) else file
-                raise UserError(f"Nothing was taken from {where}. {error}") from None
+            given, source = session.read(file, known)
             session.setup.save(self.workdir)
             changed = answers.changes(given, log)
-            source = "" if isinstance(file, Mapping) else answers.digest(as_path(file), given)
-            if source and source in log.sources and changed:
+            if changed and source in log.sources:
                 self._say(
                     f"This file was taken before, and {len(changed)} of its answers corrected "
                     "since. The corrections stay. To undo them, save the file again."
                 )
                 return 0
-            corrected = sum(answer.id in log.answers for answer in changed)
+            before = log.labels
             if changed or known.new:
                 log.add(classes=known.new, answers=changed, source=source)
-            for name in known.new:
-                self._say(f"New class: {name}")
+            self._report([f"New class: {name}" for name in known.new])
+            corrected = (answer for answer in changed if answer.id in before)
+            self._report([f"Corrected {x.path}: {before[x.id]} to {x.label}" for x in corrected])
             skips = sum(answer.label is None for answer in changed)
             self._say(
-                f"Took {len(changed) - skips} labels ({corrected} of them corrections) and {skips} "
-                f"skips. Now {len(log.labels):,} are labeled and {len(session.pending())} pending."
+                f"Took {len(changed) - skips} labels and {skips} skips. "
+                f"Now {len(log.labels):,} images are labeled, and {len(session.pending())} pending."
             )
         return len(changed)
 
@@ -146,7 +116,7 @@ class Project:
         with self._session(quietly=True) as session:
             log, paths = session.log, session.folder.paths
             counts = collections.Counter(x.label for x in log.answers.values() if x.id in paths)
-            random = [question.id for each in log.rounds for question in each if question.random]
+            random = [question.id for question in log.questions if question.random]
             return Status(
                 images=len(paths),
                 counts={name: counts[name] for name in log.classes},
@@ -175,8 +145,10 @@ class Project:
                     raise UserError(f"{out} exists and holds no predictions. Give another --out.")
         with self._session() as session:
             model, labels = self._saved_model(session), session.log.labels
-            folder = Folder.scan(as_path(images)) if images else session.folder
-            self._report(folder.notes() if images else [])
+            folder = session.folder
+            if images:
+                folder = Folder.scan(as_path(images), folder.entries)
+                self._report(folder.notes())
             rest = [id_ for id_ in folder.paths if id_ not in labels]
             found = predict_images(model, folder.pictures(rest, model.image_shape), rest)
         by_id = {
@@ -198,7 +170,7 @@ class Project:
         config: ConfigDict | None = None,
         changes: Mapping[str, Any] | None = None,
         quietly: bool = False,
-    ) -> Iterator[_Session]:
+    ) -> Iterator[Session]:
         """Locks the workdir, and reads it and the folder as they are now."""
         Setup.read(self.workdir, images, config, changes)  # A mistake leaves no workdir behind.
         with (
@@ -209,42 +181,9 @@ class Project:
             setup, log = Setup.read(self.workdir, images, config, changes), Log.read(self.workdir)
             folder = scan(setup.images, self.workdir / "cache")
             self._report([] if quietly else folder.notes())
-            yield _Session(setup, folder, log, cache)
+            yield Session(setup, folder, log, cache)
 
-    def _choose(self, session: _Session, k: int) -> list[Question]:
-        log, learner = session.log, session.learner()
-        key = keys.derive(jax.random.key(learner.settings.seed), len(log.rounds))
-        asked = {question.id for each in log.rounds for question in each}
-        skipped = log.answers.keys() - log.labels.keys()
-        picked, random = learner.choose(key, sorted(asked | skipped), k)
-        ids = learner.ids[np.append(picked, random)]
-        chosen = [Question(x, session.folder.paths[x], n >= len(picked)) for n, x in enumerate(ids)]
-        # Mixed, so that a person who stops halfway has answered some of both kinds.
-        return [chosen[place] for place in keys.generator(key).permutation(len(chosen))]
-
-    def _protect_sheet(self, session: _Session) -> None:
-        """Refuses to write over answers that were typed into `query.csv` and not yet taken."""
-        sheet = self.workdir / questions.SHEET
-        if not sheet.exists():
-            return
-        try:
-            known = answers.Classes(session.log.classes)
-            given = answers.resolve(
-                answers.read_rows(sheet), answers.Finder(session.folder, session.log), known
-            )
-            if (
-                not answers.changes(given, session.log)
-                or answers.digest(sheet, given) in session.log.sources
-            ):
-                return
-        except UserError:
-            pass
-        raise UserError(
-            f"{sheet} holds answers that have not been taken, and a query would write over them. "
-            f"Run label --workdir={self.workdir} --file={sheet} first, or move that file away."
-        )
-
-    def _saved_model(self, session: _Session) -> Classifier:
+    def _saved_model(self, session: Session) -> Classifier:
         model = session.learner().model()
         files.write_whole(self.workdir / records.MODEL, model_bytes(model, whole=False))
         return model
@@ -253,7 +192,7 @@ class Project:
         for note in notes[:_NOTES_SHOWN]:
             self._say(note)
         if len(notes) > _NOTES_SHOWN:
-            self._say(f"And {len(notes) - _NOTES_SHOWN:,} more, which status lists.")
+            self._say(f"And {len(notes) - _NOTES_SHOWN:,} more.")
 
     def _say(self, line: str) -> None:
         if self._verbose:

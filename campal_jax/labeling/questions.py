@@ -9,7 +9,7 @@ from pathlib import Path
 from campal_jax.data.folder import in_threads
 from campal_jax.data.pictures import open_picture
 from campal_jax.labeling import label_studio
-from campal_jax.labeling.log import Question
+from campal_jax.labeling.log import Log, Question
 from campal_jax.labeling.sheets import SKIP
 from campal_jax.report import TEMPLATES
 from campal_jax.spreadsheet import as_text, csv_bytes
@@ -23,16 +23,14 @@ def path_cell(path: str) -> str:
     return f"./{path}" if as_text(path) != path or path != path.lstrip() else path
 
 
-def question_files(
-    root: Path, questions: Sequence[Question], classes: Sequence[str]
-) -> dict[str, bytes]:
+def question_files(root: Path, questions: Sequence[Question], log: Log) -> dict[str, bytes]:
     """The content of each file, by its name in the workdir."""
     thumbnails = in_threads(_thumbnail, [root / question.path for question in questions])
     data = {
-        # Browsers give all local pages one store, so each folder needs a name of its own there.
-        "store": hashlib.sha256(bytes(root)).hexdigest()[:16],
+        # Browsers give all local pages one store, so each project needs a name of its own there.
+        "store": hashlib.sha256(bytes(log.path.resolve()) + log.started.encode()).hexdigest()[:16],
         "skip": SKIP,
-        "classes": list(classes),
+        "classes": log.classes,
         "images": [
             {"id": question.id, "path": path_cell(question.path), "src": src}
             for question, src in zip(questions, thumbnails, strict=True)
@@ -43,7 +41,7 @@ def question_files(
         PAGE: page.encode(errors="replace"),
         SHEET: csv_bytes([("path", "label"), *((path_cell(q.path), "") for q in questions)]),
         "label_studio/tasks.json": label_studio.tasks(questions, root.name),
-        "label_studio/config.xml": label_studio.labeling_config(classes),
+        "label_studio/config.xml": label_studio.labeling_config(log.classes),
     }
 
 

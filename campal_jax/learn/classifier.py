@@ -44,6 +44,11 @@ class Classifier:
         chosen = self.backbone.config.inference_batch_size
         return parallel.round_up(chosen) if chosen else tile_size(self.image_shape)
 
+    @property
+    def least_batch(self) -> int:
+        """Fewer new views than this cost as much as this many."""
+        return self.batch_size
+
     def on_tile(self, images: Images) -> Outputs:
         """Classifies one batch, which the device count divides, and leaves the result there."""
         self._check_shape(images)

@@ -19,7 +19,7 @@ from campal_jax.learn.losses import Targets
 from campal_jax.learn.scan import Scanner
 from campal_jax.learn.train import Trained, Trainer
 from campal_jax.models.pretrained import Frozen, Trunk
-from campal_jax.types import Images, Indices, Key, Outputs
+from campal_jax.types import Array, Images, Indices, Key, Outputs
 
 # scikit-learn's C. Unit-norm features are small, and so want little decay.
 _INVERSE_DECAY = 100.0
@@ -51,6 +51,12 @@ class FrozenClassifier(Classifier):
         """Most features come from the cache, so a tile may be larger than the trunk's batch."""
         return max(super().batch_size, parallel.round_up(64))
 
+    @property
+    def least_batch(self) -> int:
+        """The trunk's batch."""
+        chosen = self.backbone.config.inference_batch_size
+        return parallel.round_up(chosen or (4 if parallel.on_cpu() else 64))
+
     def on_tile(self, images: Images) -> Outputs:
         """Classifies one batch."""
         self._check_shape(images)
@@ -77,10 +83,9 @@ class FrozenClassifier(Classifier):
         )
 
     def _embed(self, load: Callable[[Indices], Images], rows: Indices) -> Features:
-        size = self.backbone.config.inference_batch_size or (4 if parallel.on_cpu() else 64)
         embed = _embedder(self.trunk.net)
         return parallel.map_tiles(
-            lambda tile: embed(self.trunk.variables, load(tile)), rows, parallel.round_up(size)
+            lambda tile: embed(self.trunk.variables, load(tile)), rows, self.least_batch
         )
 
     def _outputs(self, features: Features) -> Outputs:
@@ -94,7 +99,7 @@ def _logits(backbone: Frozen, variables: Any, features: Features) -> Any:
     return backbone.apply(variables, features, method="logits")
 
 
-def logistic_regression(features: Features, targets: np.ndarray, count: int) -> dict[str, Any]:
+def logistic_regression(features: Features, targets: Array, count: int) -> dict[str, Any]:
     """The dense layer that minimises C times the cross-entropy of `count` images, plus |W|^2 / 2.
 
     There may be several rows for each image. It runs in NumPy, since the row count keeps changing.

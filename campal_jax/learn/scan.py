@@ -29,6 +29,11 @@ class Scanner:
             return self.predict.batch_size
         return tile_size(self.views.images.shape[1:])
 
+    @property
+    def least_batch(self) -> int:
+        """The fewest views that are worth a call."""
+        return self.predict.least_batch if isinstance(self.predict, Classifier) else self.batch_size
+
     def each(
         self,
         reduce: Callable[[Outputs], Any],

@@ -135,7 +135,7 @@ class Trainer:
         return _State(state.step + 1, weights, states, {**state.statistics, **updated}, health)
 
     def _batch(
-        self, key: Key, done: jax.Array, images: Images, targets: Targets, extras: Any
+        self, key: Key, done: jax.Array, images: jax.Array, targets: Targets, extras: Any
     ) -> Batch:
         image_keys = parallel.key_for_each(key, images)
         shift = round(self.config.shift * min(images.shape[1:3]))

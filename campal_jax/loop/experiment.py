@@ -26,7 +26,7 @@ from campal_jax.settings import Data, Settings
 from campal_jax.strategies import build_strategy, check_names
 from campal_jax.strategies.base import Fit, Query
 
-_SECONDS_BETWEEN_REPORTS = 30
+_REPORT_EVERY = 30  # Seconds.
 
 
 def run(
@@ -78,21 +78,22 @@ class Experiment:
             dataset = load(settings.data, natural_size(settings.model))
             store.begin(settings, dataset)
             self._say(_opening(settings, dataset, store.folder, len(history)))
-            reported = time.monotonic()
+            reported = hosts.from_first(time.monotonic)
             with progress.run_bar(settings.budget.cycles, len(history), self._speaks) as bar:
                 for metrics in self._remaining_cycles(dataset, history):
                     self._say(_summary(metrics, settings.budget.cycles))
                     bar.update()
                     for listener in listeners:
                         listener(metrics)
-                    due = time.monotonic() > reported + _SECONDS_BETWEEN_REPORTS
-                    hosts.from_first(lambda due=due: self._write_report(history) if due else None)
-                    reported = time.monotonic() if due else reported
+                    # By the first host's clock, so that all take the same branch.
+                    if (now := hosts.from_first(time.monotonic)) > reported + _REPORT_EVERY:
+                        reported = now
+                        self._write_report(history)
             if not history[-1]["queried"]:
                 self._say(
                     f"The pool is exhausted: all {len(dataset.x_train):,} images are labeled."
                 )
-            hosts.from_first(lambda: self._write_report(history))
+            self._write_report(history)
             self._say(f"Report: {store.folder / records.REPORT}")
         return history
 
@@ -126,7 +127,7 @@ class Experiment:
             with progress.recording(self._speaks) as seconds:
                 fit, query = run_cycle(key, strategy, pool, state, k, budget.candidates)
                 with progress.phase("test"):
-                    predicted = fit.model(test_images).logits.argmax(-1)
+                    predicted = np.argmax(fit.model(test_images).logits, -1)
                 with progress.phase("save"):
                     model = dataclasses.replace(fit.model, class_names=dataset.class_names)
                     store.write(records.MODEL, model_bytes(model, whole=False))

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 from campal_jax.models.backbone import convolve
+from campal_jax.types import Array
 
-Pixels = Float[jax.Array, "N H W C"]
+Pixels = Float[Array, "N H W C"]
 Rows = Float[jax.Array, "N D"]
 
 _SIDE, _WIDTHS = 32, (16, 32, 64, 128)
-_FOR_RELU = nn.initializers.he_normal()
 
 
 class Contraction(nn.Module):
@@ -25,11 +25,11 @@ class Contraction(nn.Module):
     size: int
 
     @nn.compact
-    def __call__(self, x: Pixels) -> Rows:
+    def __call__(self, images: Pixels) -> Rows:
         """A vector for each image."""
-        x = jax.image.resize(x, (len(x), _SIDE, _SIDE, x.shape[-1]), "linear") - 0.5
+        x = jax.image.resize(images, (len(images), _SIDE, _SIDE, images.shape[-1]), "linear") - 0.5
         for width in _WIDTHS:
-            x = convolve(x, width, 3, 2, kernel_init=_FOR_RELU)
+            x = convolve(x, width, 3, 2)
             x = nn.leaky_relu(x + self.param(f"bias_{width}", nn.initializers.zeros, width), 0.2)
         return nn.Dense(self.size)(x.reshape(len(x), -1))
 
@@ -45,7 +45,7 @@ class Expansion(nn.Module):
         count, side = len(codes), _SIDE // 8
         x = nn.Dense(side * side * _WIDTHS[2])(codes).reshape(count, side, side, -1)
         for width in (_WIDTHS[1], _WIDTHS[0], self.shape[-1]):
-            x = nn.Conv(4 * width, (3, 3), kernel_init=_FOR_RELU)(nn.leaky_relu(x, 0.2))
+            x = nn.Conv(4 * width, (3, 3))(nn.leaky_relu(x, 0.2))
             x = x.reshape(count, side, side, 2, 2, width).swapaxes(2, 3)
             side *= 2
             x = x.reshape(count, side, side, width)

@@ -99,7 +99,8 @@ class Frozen(Backbone):
     @nn.nowrap
     def load_trunk(self) -> Trunk:
         """The trunk, downloaded if need be."""
-        return _load(self.net_type, self.config.weights or self.published, self.config.resolution)
+        source = self.config.weights or self.published
+        return _load(self.net_type, source, self.config.resolution)  # type: ignore[arg-type]
 
 
 @functools.lru_cache(2)
@@ -124,10 +125,11 @@ def _locate(source: str) -> Path:
 
     try:
         # A copy on disk wins without asking the hub, so that a model never changes under a project.
-        cached = hub.try_to_load_from_cache(source, WEIGHTS_FILE)
-        return Path(
-            cached if isinstance(cached, str) else hub.hf_hub_download(source, WEIGHTS_FILE)
-        )
+        if isinstance(cached := hub.try_to_load_from_cache(source, WEIGHTS_FILE), str):
+            return Path(cached)
+        # Without a network a download retries for half a minute, so ask once first.
+        hub.get_hf_file_metadata(hub.hf_hub_url(source, WEIGHTS_FILE), timeout=10)
+        return Path(hub.hf_hub_download(source, WEIGHTS_FILE))
     except Exception as error:  # Its errors and its HTTP client's share no base class.
         raise UserError(
             f"{source} is no local folder, and cannot be downloaded from Hugging Face "

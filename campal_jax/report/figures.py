@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from matplotlib import artist, style
+from matplotlib import style
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
@@ -19,7 +19,7 @@ from campal_jax.report import statistics
 from campal_jax.report.naming import strategy_title
 from campal_jax.report.statistics import Summary, summaries
 from campal_jax.report.study import Arm, Panel
-from campal_jax.settings import Settings, Strategy, control_of
+from campal_jax.settings import Settings, Strategy, changed, control_of
 
 # Okabe and Ito's colours, which readers with any colour vision can tell apart.
 _COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9")
@@ -76,7 +76,7 @@ def _finish(axes: Axes, y_label: str) -> None:
     axes.set(xlabel="Labels", ylabel=y_label)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     axes.grid(axis="y", color="#e2e6ea", lw=0.6)
-    axes.legend(axes.lines, [line.get_label() for line in axes.lines], loc="best")
+    axes.legend(list(axes.lines), [str(line.get_label()) for line in axes.lines], loc="best")
 
 
 def _curves(panel: Panel) -> Figure:
@@ -126,10 +126,8 @@ def _strength_grids(panel: Panel) -> Iterator[tuple[str, dict[tuple[int, int], f
     """Each set of arms that differ in their two fixed strengths only, with their last accuracy."""
 
     def at(settings: Settings, labeled: int, unlabeled: int) -> Settings:
-        strengths = {"labeled_strengths": (labeled,), "unlabeled_strengths": (unlabeled,)}
-        fixed = dataclasses.replace(
-            settings, augment=dataclasses.replace(settings.augment, **strengths)
-        )  # type: ignore[arg-type]
+        strengths = {"augment.labeled_strengths": labeled, "augment.unlabeled_strengths": unlabeled}
+        fixed = changed(settings, strengths)
         without = dataclasses.replace(control_of(fixed), strategy=Strategy(settings.strategy.name))
         return fixed if unlabeled else without
 
@@ -144,7 +142,7 @@ def _strength_grids(panel: Panel) -> Iterator[tuple[str, dict[tuple[int, int], f
                 cell: Summary.of(arm.accuracy[max(common)].values()).mean
                 for cell, arm in found.items()
             }
-            yield f"{title}, {max(common):,} labels", means  # type: ignore[misc]
+            yield f"{title}, {max(common):,} labels", means
 
 
 def _heat(
@@ -158,9 +156,10 @@ def _heat(
         axes.figure.colorbar(image)
         return
     axes.set_xticks(range(len(columns)), [str(column) for column in columns])
+    dark = np.interp(0.6, (0, 1), image.get_clim())
     for row, column in np.argwhere(np.isfinite(values)) if len(rows) <= 40 else ():
         value = values[row, column]
-        colour = "white" if image.norm(value) > 0.6 else "black"
+        colour = "white" if value > dark else "black"
         axes.text(
             column, row, f"{value:.1f}", ha="center", va="center", color=colour, in_layout=False
         )
@@ -187,7 +186,8 @@ def _classes(panel: Panel) -> Figure | None:
     labels = [textwrap.fill(arm.marked_name, 60) for arm in panel.arms]
     figure, (axes,) = _grid(1, 8, 1.1 + 0.25 * len(labels))
     _heat(axes, shares, labels, names)
-    artist.setp(axes.get_xticklabels(), rotation=35, ha="right", rotation_mode="anchor")
+    for label in axes.get_xticklabels():
+        label.set(rotation=35, ha="right", rotation_mode="anchor")
     return figure
 
 

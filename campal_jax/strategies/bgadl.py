@@ -13,6 +13,7 @@ from campal_jax.augment.views import PoolViews, tile_size
 from campal_jax.learn.batches import Examples
 from campal_jax.learn.objective import Batch, Loss, Net, Objective
 from campal_jax.models.generative import Contraction, Encoder, Expansion, Pixels, squared_error
+from campal_jax.models.weights import fresh_weights
 from campal_jax.strategies.bald import WITH_DROPOUT, ByDisagreement
 from campal_jax.strategies.base import State
 from campal_jax.strategies.campal import Campal
@@ -54,9 +55,9 @@ class JointTraining(Objective):
         x, (first, second, third) = images[:1] / 255, jax.random.split(key, 3)
         codes = jnp.zeros((1, LATENT + net.backbone.num_classes))
         return {
-            "encoder": Encoder(LATENT).init(first, x),
-            "generator": Expansion(x.shape[1:]).init(second, codes),
-            "discriminator": Contraction(1).init(third, x),
+            "encoder": fresh_weights(first, Encoder(LATENT), x),
+            "generator": fresh_weights(second, Expansion(x.shape[1:]), codes),
+            "discriminator": fresh_weights(third, Contraction(1), x),
         }
 
     def __call__(self, net: Net, helpers: Any, batch: Batch) -> tuple[jax.Array, Any]:

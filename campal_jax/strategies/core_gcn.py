@@ -37,7 +37,7 @@ class Graph(NamedTuple):
             )
 
         degrees = from_others(jnp.ones((len(x), 1)))
-        return x + from_others(jnp.where(degrees > 1e-4, x / jnp.maximum(degrees, 1e-4), 0))
+        return from_others(jnp.where(degrees > 1e-4, x / jnp.maximum(degrees, 1e-4), 0)) + x
 
 
 class Gcn(nn.Module):

@@ -20,6 +20,7 @@ from campal_jax.learn.helpers import row_batches, train_helper
 from campal_jax.learn.objective import Batch, Net, Objective
 from campal_jax.models import Backbone
 from campal_jax.models.backbone import convolve
+from campal_jax.models.weights import fresh_weights
 from campal_jax.strategies.base import State
 from campal_jax.strategies.campal import Campal
 from campal_jax.strategies.selectors import OfOriginals, Scene
@@ -105,7 +106,7 @@ class LookAhead:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _new_policy(look: LookAhead, key: Key, variables: Any, pairs: tuple[Images, Images]) -> Any:
-    return Policy().init(key, *look.maps(variables, pairs))
+    return fresh_weights(key, Policy(), *look.maps(variables, pairs))
 
 
 @functools.cache

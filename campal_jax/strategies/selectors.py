@@ -119,7 +119,7 @@ class ByViewScores(Selector):
 
         size, count = len(scanner.views), scanner.views.augmenter.count(scene.strength)
         with progress.phase("inference"), progress.bar(size * count, "view") as bar:
-            return top_k_of_minimum(score_views, size, count, k, scanner.batch_size)
+            return top_k_of_minimum(score_views, size, count, k, scanner.least_batch)
 
 
 @jax.jit(static_argnums=0)

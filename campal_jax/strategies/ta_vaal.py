@@ -18,6 +18,7 @@ from campal_jax.acquire.ranking import top_k
 from campal_jax.learn.objective import Batch, Net, Objective
 from campal_jax.learn.scan import Scanner, unless_broken
 from campal_jax.models import Backbone
+from campal_jax.models.weights import fresh_weights
 from campal_jax.strategies.campal import Campal
 from campal_jax.strategies.selectors import OfOriginals, Scene
 from campal_jax.strategies.vaal import Facts, Side, Vaal
@@ -49,7 +50,7 @@ class WithRanker(Objective):
 
     def init_helpers(self, key: Key, net: Net, images: Images) -> Any:
         """A new ranker."""
-        return Ranker().init(key, _pooled(net.apply(lambda b: b.maps(images[:1], False))[0]))
+        return fresh_weights(key, Ranker(), _pooled(net.apply(lambda b: b.maps(images, False))[0]))
 
     def __call__(self, net: Net, helpers: Any, batch: Batch) -> tuple[jax.Array, Any]:
         """The ranker is asked which image of a pair has the larger loss."""

@@ -20,6 +20,7 @@ from campal_jax import keys, parallel, progress
 from campal_jax.augment.views import PoolViews
 from campal_jax.learn.helpers import row_batches, train_helper
 from campal_jax.models.generative import Encoder, Expansion, squared_error
+from campal_jax.models.weights import fresh_weights
 from campal_jax.types import Array, Images, Indices, Key
 
 BATCH_SIZE, RATE = 128, 5e-4
@@ -64,12 +65,15 @@ class Vaal:
     def init(self, key: Key, images: Images, facts: Facts) -> Any:
         """New weights for images and facts of these shapes."""
         first, second, third, fourth = jax.random.split(key, 4)
-        (mean, _), encoder = self._encoder.init_with_output(first, images / 255)
-        codes = jnp.hstack([mean[:, : self.image_latent], facts.condition])
+        seen, named = (jnp.zeros((len(images), n)) for n in (self.image_latent, self.class_latent))
+        decoded, judged = (
+            jnp.hstack([seen, facts.condition]),
+            jnp.hstack([seen, named, facts.condition]),
+        )
         return {
-            "encoder": encoder,
-            "decoder": Expansion(images.shape[1:]).init(second, codes),
-            "discriminator": _DISCRIMINATOR.init(third, jnp.hstack([mean, facts.condition])),
+            "encoder": fresh_weights(first, self._encoder, images / 255),
+            "decoder": fresh_weights(second, Expansion(images.shape[1:]), decoded),
+            "discriminator": fresh_weights(third, _DISCRIMINATOR, judged),
             "classes": jax.random.normal(fourth, (self.class_latent, facts.classes.shape[1])) / 10,
         }
 

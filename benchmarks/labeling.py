@@ -1,0 +1,182 @@
+"""The labelling commands: accuracy per label, times, and memory. Known classes give the answers."""
+
+import shutil
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from benchmarks.inputs import Inputs
+from benchmarks.measure import Work, isolated, measure, table, versus
+
+SEEDS = range(5)
+
+
+def _split_photos(source: Path, root: Path) -> None:
+    """Holds out every fifth file of each class."""
+    for folder in filter(Path.is_dir, source.iterdir()):
+        for number, path in enumerate(sorted(folder.iterdir())):
+            target = root / ("pool" if number % 5 else "test") / folder.name
+            target.mkdir(parents=True, exist_ok=True)
+            if not (target / path.name).exists():
+                shutil.copy(path, target)
+
+
+def _write_cifar10(source: str, root: Path) -> None:
+    from campal_jax import data, settings
+
+    found = data.load_dataset(settings.Data("cifar10", source))
+    parts = {
+        "pool": (found.x_train[:5000], found.y_train),
+        "test": (found.x_test[:2000], found.y_test),
+    }
+    for part, (images, labels) in parts.items():
+        for number, image in enumerate(images):
+            (folder := root / part / f"class {labels[number]}").mkdir(parents=True, exist_ok=True)
+            Image.fromarray(image).save(folder / f"{number}.png")
+
+
+def _curve(
+    root: Path, seed: int, is_random: bool, step: int, budgets: tuple[int, ...]
+) -> list[float]:
+    """A project's test accuracy at each budget. All projects on `root` share their features."""
+    from campal_jax import Project
+
+    paths = sorted(path.relative_to(root / "pool").as_posix() for path in root.glob("pool/*/*"))
+    drawn, accuracies = np.random.default_rng(seed).permutation(paths).tolist(), []
+    (root / "cache").mkdir(exist_ok=True)
+    with tempfile.TemporaryDirectory() as workdir:
+        Path(workdir, "cache").symlink_to((root / "cache").resolve())
+        project, setup = Project(workdir, verbose=False), {"images": root / "pool"}
+        for labeled in budgets if is_random else range(step, max(budgets) + 1, step):
+            asked = (
+                drawn[:labeled]
+                if is_random
+                else project.query(step, overrides={"seed": seed}, **setup)
+            )
+            project.label({path: path.split("/")[0] for path in asked}, **setup)
+            if labeled in budgets:
+                found = project.predict(images=root / "test")
+                accuracies.append(100 * np.mean([x.label == x.path.split("/")[0] for x in found]))
+    return accuracies
+
+
+def _accuracy_rows(root: Path, step: int, budgets: tuple[int, ...]) -> list[list[object]]:
+    from campal_jax.report.statistics import Summary
+
+    ours, random = (
+        np.array([_curve(root, seed, is_random, step, budgets) for seed in SEEDS]).T
+        for is_random in (False, True)
+    )
+    return [
+        [
+            *(root.name, labels, *(f"{x.mean():.1f} ± {x.std(ddof=1):.1f}" for x in (a, b))),
+            "{:+.1f} ({:+.1f} to {:+.1f})".format((a - b).mean(), *Summary.of(a - b).interval),
+        ]
+        for labels, a, b in zip(budgets, ours, random, strict=True)
+    ]
+
+
+def photo_accuracy(inputs: Inputs) -> None:
+    """Five seeds of `query`, `label` and `predict`, beside labels drawn at random."""
+
+    def rows() -> Iterator[list[object]]:
+        if inputs.photos:
+            _split_photos(inputs.photos, root := inputs.cache / inputs.photos.name)
+            yield from isolated(_accuracy_rows, root, 20, (20, 60, 200))
+        if not (root := inputs.cache / "CIFAR-10").exists():
+            isolated(_write_cifar10, inputs.cifar10, root)
+        yield from isolated(_accuracy_rows, root, 50, (50, 200, 500))
+
+    table(["Images", "Labels", "Ours", "Random", "Difference (95% interval)"], rows())
+
+
+def _command(*arguments: str) -> list[str]:
+    """The seconds and the peak memory of one command in a process of its own."""
+    code = (
+        "import resource, sys; from campal_jax.main import main; assert not main(sys.argv[1:]); "
+        "print(resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)"
+    )
+    start = time.perf_counter()
+    output = subprocess.run(
+        [sys.executable, "-c", code, *arguments], capture_output=True, check=True
+    )
+    return [f"{time.perf_counter() - start:.1f} s, {int(output.stdout.split()[-1]) / 1024:,.0f} MB"]
+
+
+def _rounds(images: Path, *flags: str) -> list[str]:
+    with tempfile.TemporaryDirectory() as folder:
+        workdir, sheet = f"--workdir={folder}", Path(folder, "query.csv")
+        cells = _command("query", workdir, f"--images={images}", "--count=60", *flags)
+        _, *paths = (line.removesuffix(",") for line in sheet.read_text("utf-8").splitlines())
+        sheet.write_text(
+            "path,label\n" + "".join(f"{p},{p.split('/')[0]}\n" for p in paths), "utf-8"
+        )
+        for command in (["label", f"--file={sheet}"], ["query"], ["status"], ["predict"]):
+            cells += _command(*command, workdir)
+    return cells
+
+
+def _generated(root: Path, count: int) -> Path:
+    rng = np.random.default_rng(0)
+    for number in range(0 if root.exists() else count):
+        (folder := root / f"class {number % 5}").mkdir(parents=True, exist_ok=True)
+        pixels = rng.integers(0, 128, (16, 16, 3), np.uint8) + 30 * (number % 5)
+        Image.fromarray(pixels).save(folder / f"{number}.bmp")
+    return root
+
+
+def photo_commands(inputs: Inputs) -> None:
+    """Each command from start to exit: on real photos, and on many small ones with a small net."""
+    from tests.photos import write_small_dinov2
+
+    small = [f"--config.{k}={v}" for k, v in write_small_dinov2(inputs.cache / "small_net").items()]
+
+    def rows() -> Iterator[list[object]]:
+        if inputs.photos:
+            yield [inputs.photos.name, *_rounds(inputs.photos)]
+        for count in (10_000, 100_000):
+            yield [
+                f"{count:,} generated",
+                *_rounds(_generated(inputs.cache / f"small_{count}", count), *small),
+            ]
+
+    table(["Images", "First `query`", "`label`", "Second `query`", "`status`", "`predict`"], rows())
+
+
+def _embedding(name: str, ours: bool) -> Work:
+    """Features of 64 images at 224 pixels, none of them seen before."""
+    from campal_jax import settings
+    from campal_jax.learn.frozen import FrozenTrainer
+    from campal_jax.models import backbone_class
+
+    images = np.random.default_rng(0).integers(0, 256, (64, 224, 224, 3), np.uint8)
+    backbone = backbone_class(name)(2, settings.Model(name))
+    if ours:
+        backbone.load_trunk()
+        return lambda: len(
+            FrozenTrainer(backbone, settings.Train()).untrained((224, 224, 3))(images)
+        )
+    import torch
+    import transformers
+
+    net, x = transformers.AutoModel.from_pretrained(backbone.published), torch.from_numpy(images)
+    return torch.inference_mode()(
+        lambda: len([net(y.permute(0, 3, 1, 2) / 255) for y in x.split(8)])
+    )
+
+
+def photo_features(_: Inputs) -> None:
+    """DINOv2 on the CPU, beside transformers in float32."""
+    ours, theirs = (
+        measure(_embedding, "dinov2_small", is_ours, repeats=1) for is_ours in (True, False)
+    )
+    table(
+        ["Work", "Ours", "transformers", "Speed-up"],
+        [["64 images", ours, theirs, versus(ours.warm, theirs.warm, None)]],
+    )
