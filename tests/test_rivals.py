@@ -61,11 +61,20 @@ def test_bald_scores_disagreement_and_not_mere_uncertainty():
     masks = np.asarray(bald.WITH_DROPOUT.mask(KEY, (20, 24)))
     p = special.softmax((features[:, None] * masks @ head["kernel"] + head["bias"]) / 4, axis=-1)
     expected = special.entr(p.mean(1)).sum(-1) - special.entr(p).sum(-1).mean(1)
-    found = bald.mutual_information(model.backbone, model.variables, KEY, features)
+    found = bald.mutual_information(model.backbone, model.variables, KEY, features, 1.0)
     np.testing.assert_allclose(found, expected, atol=1e-5)
     assert abs(found[-1]) < 1e-5 < found[:-1].min()
     undropped = strategy_for("margin", 30).fit(KEY, POOL, {}).model
     assert not np.allclose(undropped(IMAGES).logits, model(IMAGES).logits, atol=1e-2)
+
+
+def test_bald_asks_for_the_ambiguous_images_despite_label_smoothing():
+    images, blends = IMAGES.copy(), np.arange(90, 100)
+    images[blends] = IMAGES[blends] // 2 + IMAGES[blends + 1] // 2
+    pool = dataclasses.replace(POOL, images=images)
+    _, query = run_cycle(KEY, strategy_for("bald", 100), pool, {}, 5, 0)
+    assert np.isin(query.indices, blends).all()
+    assert bald.sharpening(0, 10) == 1
 
 
 @functools.cache

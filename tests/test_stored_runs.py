@@ -35,7 +35,7 @@ def test_a_run_is_found_under_its_old_name_and_continues_from_its_own_config(npz
 )
 def test_its_labels_open_and_its_project_continues(stored, small_backbone, tmp_path):
     project = campal_jax.Project(shutil.copytree(stored, tmp_path / "project"), verbose=False)
-    asked = project.query(3, overrides=small_backbone, images=tmp_path / "project/photos")
+    asked = project.query(3, overrides=small_backbone)
     status = project.status()
     assert (status.counts, status.skipped) == ({"daisy": 1, "rose": 2}, 1)
     assert asked[0] == "pending.png"

@@ -1,5 +1,6 @@
 """Strategies: how a model is trained, and how the next images are chosen."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any
@@ -81,7 +82,8 @@ def build_strategy(
             f"{culprit} trains the layers inside the net, but {model.name} is frozen. Change it, "
             "or set model.name to fast_net or resnet18."
         )
-    trainer = FrozenTrainer(backbone, settings.train, cache=cache or FeatureCache())
+    unsmoothed = dataclasses.replace(settings.train, label_smoothing=0)
+    trainer = FrozenTrainer(backbone, unsmoothed, cache=cache or FeatureCache())
     return kind(settings.augment, trainer, selector)
 
 

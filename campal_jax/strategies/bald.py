@@ -1,6 +1,7 @@
 """BALD (Houlsby et al., 2011) with dropout (Gal et al., 2017): query where the nets disagree."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -13,15 +14,27 @@ from campal_jax.learn.objective import Objective
 from campal_jax.models import Backbone
 from campal_jax.strategies.campal import Campal
 from campal_jax.strategies.selectors import ByViewScores, Scene
-from campal_jax.types import Key, Outputs
+from campal_jax.types import Array, Key, Outputs
 
 PASSES = 20
 WITH_DROPOUT = Objective(dropout=0.3)
+# About how far a sure prediction's logit leads the others in a net trained without smoothing.
+_SURE_GAP = 12
+
+
+def sharpening(smoothing: float, num_classes: int) -> float:
+    """The factor on the logits that undoes label smoothing.
+
+    Smoothing keeps even a sure prediction away from 1, where dropout then moves it most, so that
+    BALD would ask for the easiest images.
+    """
+    gap = math.log1p(num_classes * (1 - smoothing) / smoothing) if smoothing else math.inf
+    return max(_SURE_GAP / max(gap, 1), 1)
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def mutual_information(
-    backbone: Backbone, variables: Any, key: Key, features: Float[jax.Array, "... D"]
+    backbone: Backbone, variables: Any, key: Key, features: Float[Array, "... D"], factor: float
 ) -> Scores:
     """The entropy of the mean prediction minus the mean entropy, over 20 dropout passes.
 
@@ -30,7 +43,7 @@ def mutual_information(
     """
     masks = WITH_DROPOUT.mask(key, (PASSES, features.shape[-1]))
     logits: Any = backbone.apply(variables, features[..., None, :] * masks, method="logits")
-    return jensen_shannon(logits)
+    return jensen_shannon(factor * logits)
 
 
 class ByDisagreement(ByViewScores):
@@ -38,8 +51,9 @@ class ByDisagreement(ByViewScores):
 
     def scorer(self, key: Key, scene: Scene) -> Callable[[Outputs], Scores]:
         """`mutual_information` under the scene's model."""
-        model = scene.model
-        return lambda x: mutual_information(model.backbone, model.variables, key, x.features)
+        backbone, variables = scene.model.backbone, scene.model.variables
+        factor = float(sharpening(scene.train.label_smoothing, backbone.num_classes))
+        return lambda x: mutual_information(backbone, variables, key, x.features, factor)
 
 
 class Bald(Campal):
