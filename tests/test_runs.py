@@ -6,6 +6,7 @@ import os
 import signal
 import time
 
+import jax
 import numpy as np
 import pytest
 
@@ -63,6 +64,8 @@ def test_nothing_compiles_after_the_first_cycle(config, tmp_path):
     counts = []
     config.train.steps, config.train.epochs = 0, 3
     with compilations() as compiled:
+        # Earlier tests may have compiled all that the run needs, so show that we would hear of it.
+        jax.jit(lambda: 0)()
         run(config, tmp_path, on_cycle=lambda _: counts.append(len(compiled)))
     assert counts[0] > 0
     assert counts == [counts[0]] * 3
@@ -138,10 +141,13 @@ def test_takes_the_rest_then_stops_and_says_so(config, tmp_path, capsys, initial
 
 
 @pytest.mark.parametrize("name", STRATEGIES)
-def test_one_first_label_of_a_thousand_classes_in_tiny_grey_images(tmp_path, name):
+def test_one_first_label_of_1000_classes_in_tiny_grey_images_with_another_net_and_loss(
+    tmp_path, name
+):
     data = stripes(train=1000, classes=1000, shape=(5, 7, 1))
     changes = {"budget.initial": 1, "budget.candidates": 20, "train.steps": 2}
-    changes |= {"strategy.name": name, "augment.labeled_strengths": 1}
+    changes |= {"strategy.name": name, "augment.labeled_strengths": 1, "train.batch_size": 3}
+    changes |= {"model.name": "tests.test_strategies:TwoLayers", "train.loss": "consistency"}
     assert run_on(tmp_path, "run", data, changes)[-1]["num_labeled"] == 11
 
 
