@@ -58,6 +58,7 @@ def test_a_spreadsheets_file_equals_the_clean_one(text, take, project):
         ("x.png,rose", "Row 3: 'x.png' could be a/x.png or b/x.png"),
         ("c/y.png,rose", "Row 3: There is no image 'c/y.png'"),
         ("a/0_010.png,rose", "Row 3: There is no image"),
+        ("b/x.png,\x1b[32mtulip", "control character"),
         (",rose", "Row 3: It has a label but no path"),
         ("b/x.png,dasiy", "Row 3: 'dasiy' is a new class, but close to 'daisy'"),
         ("b/x.png,skipp", "close to 'skip'"),

@@ -79,6 +79,8 @@ class Classes:
                     f"A project takes {MOST_CLASSES:,} classes, with names of up to {LONGEST_NAME} "
                     "characters. Is that the right column?"
                 )
+            if re.search(r"[\x00-\x1f\x7f]", typed):
+                raise UserError(f"The class {label!r} holds a control character. Remove it.")
             self._names[typed] = " ".join(label.split())
             self.new.append(self._names[typed])
         return self._names[typed]

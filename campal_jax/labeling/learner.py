@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from scipy import stats
 
 from campal_jax import keys
 from campal_jax.acquire.clusters import unit_norm
@@ -126,6 +125,8 @@ class Learner:
                 likeliest
             )
             right += int(np.sum(found == pool.labels[held]))
+        from scipy import stats  # It takes a second, which the other commands need not wait for.
+
         low, high = stats.binomtest(right, len(places)).proportion_ci(method="wilson")
         return Estimate(right / len(places), float(low), float(high), len(places))
 

@@ -68,7 +68,7 @@ def _families(arms: list[Arm]) -> list[list[Arm]]:
 
 def _band(axes: Axes, points: dict[int, Summary], label: str, colour: str, **look: Any) -> None:
     x, (mean, deviation, _) = list(points), np.array(list(points.values())).T
-    axes.plot(x, mean, color=colour, label=textwrap.fill(label, 46), ms=3, lw=1.3, **look)
+    axes.plot(x, mean, color=colour, label=textwrap.fill(label, 58), ms=3, lw=1.3, **look)
     axes.fill_between(x, mean - deviation, mean + deviation, color=colour, alpha=0.13, lw=0)
 
 
@@ -76,13 +76,15 @@ def _finish(axes: Axes, y_label: str) -> None:
     axes.set(xlabel="Labels", ylabel=y_label)
     axes.xaxis.set_major_locator(MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
     axes.grid(axis="y", color="#e2e6ea", lw=0.6)
-    axes.legend(list(axes.lines), [str(line.get_label()) for line in axes.lines], loc="best")
+    # Below the plot, where it can hide no line.
+    names = [str(line.get_label()) for line in axes.lines]
+    axes.legend(list(axes.lines), names, loc="upper left", bbox_to_anchor=(0, -0.18))
 
 
 def _curves(panel: Panel) -> Figure:
     used = {arm.control for arm in panel.arms}
     families = _families([arm for arm in panel.arms if arm not in used])
-    figure, grid = _grid(len(families), 5.2 if len(families) == 1 else 3.9, 3.2, sharey=True)
+    figure, grid = _grid(len(families), 5.2 if len(families) == 1 else 3.9, 4.1, sharey=True)
     for axes, arms in zip(grid, families, strict=True):
         for arm, colour, marker in zip(arms, _COLOURS, _MARKERS, strict=False):
             _band(axes, summaries(arm.accuracy), arm.marked_name, colour, marker=marker)
@@ -112,7 +114,7 @@ def _strengths(panel: Panel) -> Figure | None:
     ]
     if not plots:
         return None
-    figure, grid = _grid(len(plots), 3.9, 2.7, sharey=True)
+    figure, grid = _grid(len(plots), 3.9, 3.3, sharey=True)
     for axes, (pool, arms) in zip(grid, plots, strict=True):
         for arm, colour, marker in zip(arms, _COLOURS, _MARKERS, strict=False):
             points = summaries(arm.curves(f"{pool}_strength"))

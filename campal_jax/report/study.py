@@ -62,6 +62,13 @@ class Arm:
         return f"{self.name} {'†' * unfinished}{'‡' * (len(self.runs) < ENOUGH_SEEDS)}".rstrip()
 
     @property
+    def rank(self) -> tuple[Any, ...]:
+        """Orders named arms by strategy, then by strengths, the usual setting first."""
+        name, augment = self.settings.strategy.name, self.settings.augment
+        place = [*STRATEGIES, name].index(name)
+        return place, name, augment.labeled_strengths, augment.unlabeled_strengths, len(self.name)
+
+    @property
     def is_random(self) -> bool:
         """Whether it is a control itself."""
         return self.settings.strategy.name == "random"
@@ -141,8 +148,7 @@ def _panel(arms: list[Arm]) -> Panel:
         # Random labels are the same in kind, whatever the steps in which they came.
         return dataclasses.replace(control_of(arm.settings), budget=Budget())
 
-    order = {name: place for place, name in enumerate(STRATEGIES)}
-    arms.sort(key=lambda a: (order.get(a.settings.strategy.name, len(order)), _rank(a.settings)))
+    arms.sort(key=lambda arm: repr(arm.settings))
     controls = collections.defaultdict(list)
     for arm in filter(lambda arm: arm.is_random, arms):
         controls[training(arm)].append(arm)
@@ -154,8 +160,3 @@ def _panel(arms: list[Arm]) -> Panel:
         )
     run = next(iter(arms[0].runs.values()))
     return Panel(Path(run.settings.data.path).name or run.settings.data.name, run.config, arms)
-
-
-def _rank(settings: Settings) -> tuple[Any, ...]:
-    augment = settings.augment
-    return augment.labeled_strengths, augment.unlabeled_strengths, repr(settings)

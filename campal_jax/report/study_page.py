@@ -55,6 +55,7 @@ def _section(root: Path, stem: str, panel: Panel) -> dict[str, Any]:
     from campal_jax.report.figures import draw  # Importing the package must not load matplotlib.
 
     usual = name_arms(panel.arms)
+    panel.arms.sort(key=lambda arm: arm.rank)
     tables, drawings = short_tables(panel), draw(panel)
     contents = {f"tables/{stem}_{n}.csv": csv_bytes(x) for n, x in complete_tables(panel).items()}
     for name, table in tables.items():
