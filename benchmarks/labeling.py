@@ -1,5 +1,6 @@
 """The labelling commands: accuracy per label, times, and memory. Known classes give the answers."""
 
+import itertools
 import shutil
 import subprocess
 import sys
@@ -18,13 +19,12 @@ SEEDS = range(5)
 
 
 def _split_photos(source: Path, root: Path) -> None:
-    """Holds out every fifth file of each class."""
+    """A split for each seed, which holds out another fifth of each class."""
     for folder in filter(Path.is_dir, source.iterdir()):
-        for number, path in enumerate(sorted(folder.iterdir())):
-            target = root / ("pool" if number % 5 else "test") / folder.name
-            target.mkdir(parents=True, exist_ok=True)
-            if not (target / path.name).exists():
-                shutil.copy(path, target)
+        for (number, path), seed in itertools.product(enumerate(sorted(folder.iterdir())), SEEDS):
+            part = "test" if number % len(SEEDS) == seed else "pool"
+            (target := root / str(seed) / part / folder.name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(path, target)
 
 
 def _write_cifar10(source: str, root: Path) -> None:
@@ -44,15 +44,16 @@ def _write_cifar10(source: str, root: Path) -> None:
 def _curve(
     root: Path, seed: int, is_random: bool, step: int, budgets: tuple[int, ...]
 ) -> list[float]:
-    """A project's test accuracy at each budget. All projects on `root` share their features."""
+    """A project's test accuracy at each budget. All projects on `root` share features."""
     from campal_jax import Project
 
-    paths = sorted(path.relative_to(root / "pool").as_posix() for path in root.glob("pool/*/*"))
+    split = root / str(seed) if (root / str(seed)).exists() else root
+    paths = sorted(path.relative_to(split / "pool").as_posix() for path in split.glob("pool/*/*"))
     drawn, accuracies = np.random.default_rng(seed).permutation(paths).tolist(), []
     (root / "cache").mkdir(exist_ok=True)
     with tempfile.TemporaryDirectory() as workdir:
         Path(workdir, "cache").symlink_to((root / "cache").resolve())
-        project, setup = Project(workdir, verbose=False), {"images": root / "pool"}
+        project, setup = Project(workdir, verbose=False), {"images": split / "pool"}
         for labeled in budgets if is_random else range(step, max(budgets) + 1, step):
             asked = (
                 drawn[:labeled]
@@ -61,7 +62,7 @@ def _curve(
             )
             project.label({path: path.split("/")[0] for path in asked}, **setup)
             if labeled in budgets:
-                found = project.predict(images=root / "test")
+                found = project.predict(images=split / "test")
                 accuracies.append(100 * np.mean([x.label == x.path.split("/")[0] for x in found]))
     return accuracies
 

@@ -14,7 +14,7 @@ from campal_jax import files, records
 from campal_jax.config.recipes import get_config, to_config, to_settings
 from campal_jax.data.folder import Entry, Folder
 from campal_jax.errors import UserError
-from campal_jax.settings import Settings
+from campal_jax.settings import Settings, changed
 from campal_jax.strategies import check_names, strategy_type
 
 FILE_NAME, FORMAT_VERSION = "project.json", 1
@@ -80,6 +80,9 @@ def _checked(settings: Settings) -> Settings:
             f"{settings.strategy.name} needs a pool that never changes and every query answered, "
             "so it works in run only. Choose another strategy.name."
         )
+    # Later commands may start in another folder.
+    if settings.model.weights and (weights := files.as_path(settings.model.weights)).exists():
+        return changed(settings, {"model.weights": weights.resolve()})
     return settings
 
 
