@@ -74,13 +74,12 @@ def untimed(history):
     return [{key: value for key, value in m.items() if key != "seconds"} for m in history]
 
 
-def python(*arguments, devices=1, hasty=False):
-    """Starts another Python process with `devices` CPU devices. A hasty one optimises no code."""
-    flags = {"XLA_FLAGS": "--xla_backend_optimization_level=0"} if hasty else {}
+def python(*arguments, devices=1):
+    """Starts another Python process with `devices` CPU devices."""
     return subprocess.Popen(
         [sys.executable, *arguments],
         cwd=ROOT,
-        env=os.environ | flags | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"},
+        env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices), "JAX_PLATFORMS": "cpu"},
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

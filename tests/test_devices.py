@@ -19,7 +19,7 @@ FEW = Augmenter.from_settings(tiny_settings().augment).operators
 
 
 def compute():
-    data = stripes(classes=2)
+    data = stripes()
     # Committed to one device, as a user's arrays may be, which pmap alone would refuse.
     images = jax.device_put(data["x_train"], jax.devices()[-1])
     sets = jax.device_put(np.float32(data["x_train"][..., 0]) / 255, jax.devices()[-1])
@@ -29,7 +29,7 @@ def compute():
     for name in reversed(STRATEGIES):
         # Gentle SGD, because Muon at full rate magnifies a difference in rounding.
         gentle = {"train.steps": 5, "train.optimizer": "sgd", "train.learning_rate": 0.02}
-        strategy = build_strategy(tiny_settings({"strategy.name": name} | gentle), 2)
+        strategy = build_strategy(tiny_settings({"strategy.name": name} | gentle), 3)
         _, query = run_cycle(KEY, strategy, pool, {}, 6, 0)
         exact[name] = query.indices.tolist()
         grown = pool.reveal(query.indices, data["y_train"][query.indices])
@@ -69,7 +69,7 @@ def run_as_on_an_accelerator():
 
 def start(function, devices):
     code = f"import json, {__name__} as m; print(json.dumps(m.{function.__name__}()))"
-    return python("-c", code, devices=devices, hasty=True)
+    return python("-c", code, devices=devices)
 
 
 def result(job):

@@ -21,7 +21,7 @@ def start_two(flags_of_host):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         coordinator = f"--coordinator=127.0.0.1:{spare.getsockname()[1]}"
     main = ("-m", "campal_jax.main", coordinator, "--num_hosts=2")
-    return [python(*main, f"--host_id={host}", *flags_of_host(host), hasty=True) for host in (0, 1)]
+    return [python(*main, f"--host_id={host}", *flags_of_host(host)) for host in (0, 1)]
 
 
 def test_two_hosts_agree_with_one_through_a_sigterm_and_only_the_first_writes(npz, tmp_path):

@@ -141,13 +141,10 @@ def test_takes_the_rest_then_stops_and_says_so(config, tmp_path, capsys, initial
 
 
 @pytest.mark.parametrize("name", STRATEGIES)
-def test_one_first_label_of_1000_classes_in_tiny_grey_images_with_another_net_and_loss(
-    tmp_path, name
-):
+def test_one_first_label_of_a_thousand_classes_in_tiny_grey_images(tmp_path, name):
     data = stripes(train=1000, classes=1000, shape=(5, 7, 1))
     changes = {"budget.initial": 1, "budget.candidates": 20, "train.steps": 2}
-    changes |= {"strategy.name": name, "augment.labeled_strengths": 1, "train.batch_size": 3}
-    changes |= {"model.name": "tests.test_strategies:TwoLayers", "train.loss": "consistency"}
+    changes |= {"strategy.name": name, "augment.labeled_strengths": 1}
     assert run_on(tmp_path, "run", data, changes)[-1]["num_labeled"] == 11
 
 

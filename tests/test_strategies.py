@@ -213,3 +213,14 @@ def test_a_users_backbone_and_operator_are_named_by_their_module():
     fit, query = run_cycle(KEY, build_strategy(tiny_settings(names | fixed), 3), POOL, {}, 4, 0)
     assert fit.model(IMAGES).features.shape == (101, 6)
     np.testing.assert_array_equal(query.views[:, 1], IMAGES[query.indices] // 4)
+
+
+@pytest.mark.parametrize("name", sorted(set(STRATEGIES) - set(FOR_ANY_MODEL)))
+def test_methods_that_change_training_take_another_backbone_loss_and_two_classes(name):
+    changes = {"model.name": f"{__name__}:TwoLayers", "train.loss": "consistency"}
+    changes |= {"strategy.name": name, "train.batch_size": 3, "augment.labeled_strengths": 1}
+    strategy = build_strategy(tiny_settings(changes | {"train.steps": 4}), 2)
+    pool = dataclasses.replace(POOL, labels=POOL.labels % 2)
+    _, query = run_cycle(KEY, strategy, pool, {}, 4, 0)
+    fit = strategy.fit(KEY, pool.reveal(query.indices, LABELS[query.indices] % 2), query.state)
+    assert np.isfinite(fit.model(IMAGES).logits).all()
