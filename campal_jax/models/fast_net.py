@@ -51,13 +51,22 @@ def _halve(x: jax.Array) -> jax.Array:
 
 
 class Whiten(nn.Module):
-    """A frozen 2x2 convolution that decorrelates the patches of the images that initialised it."""
+    """A frozen 2x2 convolution that decorrelates the patches of the images that initialised it.
+
+    If `mirrored`, the filters' mirror images follow them, and look left as they look right.
+    """
+
+    mirrored: bool = False
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         """A map of the image's size."""
-        x = jnp.pad(x, ((0, 0), (0, 1), (0, 1), (0, 0)), mode="edge")
-        filters = self.variable("constants", "filters", _whitening_filters, x).value
+        left = int(self.mirrored)
+        x = jnp.pad(x, ((0, 0), (0, 1), (left, 1), (0, 0)), mode="edge")
+        filters = self.variable("constants", "filters", _whitening_filters, x[:, :, left:]).value
+        if self.mirrored:
+            centred = jnp.pad(filters, ((0, 0), (1, 0), (0, 0), (0, 0)))
+            filters = jnp.concatenate([centred, centred[:, ::-1]], axis=-1)
         layout = ("NHWC", "HWIO", "NHWC")
         return nn.gelu(
             jax.lax.conv_general_dilated(

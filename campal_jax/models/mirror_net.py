@@ -25,8 +25,7 @@ def _with_mirrored_filters(x: jax.Array, kernel: jax.Array, *args: Any, **kwargs
 class _MirrorStem(nn.Module):
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        whiten = Whiten()
-        return jnp.concatenate([whiten(x, train), whiten(x[:, :, ::-1], train)[:, :, ::-1]], -1)
+        return Whiten(mirrored=True)(x, train)
 
 
 class _MirrorBlock(Block):
