@@ -21,6 +21,12 @@ def test_its_model_loads_and_its_run_continues(stored, npz, tmp_path):
     assert history[2]["added"] == before[1]["queried"]
 
 
+def test_a_stored_mirror_net_gives_its_logits():
+    stored = ROOT / "tests/stored/mirror_net_1"
+    logits = campal_jax.load_model(stored)(stripes()["x_test"]).logits
+    np.testing.assert_allclose(logits, np.load(stored / "test_logits.npy"), atol=1e-4)
+
+
 def test_a_run_is_found_under_its_old_name_and_continues_from_its_own_config(npz, monkeypatch):
     monkeypatch.chdir(npz.parent)
     workdir = shutil.copytree(
