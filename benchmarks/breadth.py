@@ -120,7 +120,7 @@ def scale(inputs: Inputs) -> None:
             *(f"{_query_seconds(r.result[0]):.1f} s, {r.megabytes:,.0f} MB" for r in runs),
         ]
 
-    table(["Strategy", "50,000", "500,000"], map(row, ("margin", "coreset", "badge")))
+    table(["Strategy", "50,000", "500,000"], map(row, ("margin", "coreset", "badge", "coverage")))
 
 
 def _write_runs(root: Path, count: int) -> None:

@@ -32,9 +32,9 @@ def select(
     """The indices of the `k` images of `unlabeled` to label next, best first.
 
     `model` maps a batch of uint8 `[B, H, W, C]` images to `(logits, features)`, or to logits
-    alone. Core-set, CoreGCN, TypiClust and SRAAL look at the images in `labeled`, and SRAAL at
-    their `labels`. The nets of CoreGCN and SRAAL train as they would beside a classifier of
-    `steps` steps. `augment` takes the keys of a config's `augment` section, such as
+    alone. Coverage, Core-set, CoreGCN, TypiClust and SRAAL look at the images in `labeled`, and
+    SRAAL at their `labels`. The nets of CoreGCN and SRAAL train as they would beside a classifier
+    of `steps` steps. `augment` takes the keys of a config's `augment` section, such as
     `unlabeled_strengths=2`.
     """
     if strategy_type(strategy) is not Campal:

@@ -1,4 +1,4 @@
-"""Our recipe for CIFAR-10: the mirror net, views on both pools, and Margin with DENSITY.
+"""Our recipe for CIFAR-10: the mirror net, views in training, and Coverage.
 
 python -m campal_jax.main --config=configs/cifar10.py
 

@@ -35,3 +35,16 @@ def k_center(candidates, centers, k, kind):
 def gradients(features, probabilities):
     residuals = np.eye(probabilities.shape[-1])[probabilities.argmax(-1)] - probabilities
     return np.einsum("nvk,nvd->nvkd", residuals, features).reshape(*features.shape[:2], -1)
+
+
+def cover(candidates, centers, targets, weights, k):
+    to_centers, to_candidates = (
+        set_distances(x[:, None], targets[:, None], "standard") for x in (centers, candidates)
+    )
+    picks, gaps = [], to_centers.min(0, initial=4)
+    while len(picks) < k:
+        costs = np.minimum(gaps, to_candidates) @ weights
+        costs[picks] = np.inf
+        picks.append(int(costs.argmin()))
+        gaps = np.minimum(gaps, to_candidates[picks[-1]])
+    return picks

@@ -14,7 +14,7 @@ from tests.support import ROOT, TINY, compilations, read_metrics, tiny_config
 
 METHODS = {
     **{"table1": 16, "table2": 16, "table3": 48, "table4": 22, "table6": 16, "table7": 36},
-    **{"table8": 18, "table9": 30, "table10": 15, "figure1": 18, "figure5": 130, "methods": 19},
+    **{"table8": 18, "table9": 30, "table10": 15, "figure1": 18, "figure5": 130, "methods": 20},
 }
 SIZES = {"svhn": (73_257, 26_032), "fashion_mnist": (60_000, 10_000)}
 

@@ -67,9 +67,11 @@ class References:
         ).min(1)
 
 
-def distances_to(candidates: Embeddings, row: int, kind: str) -> Bounds:
-    """Every candidate's set distance to the candidate at `row`."""
-    reference = block_of(candidates, np.array([row]), candidates)
+def distances_to(
+    candidates: Embeddings, row: int, kind: str, source: Embeddings | None = None
+) -> Bounds:
+    """Every candidate's set distance to the sample at `row` of `source`, or of the candidates."""
+    reference = block_of(source or candidates, np.array([row]), candidates)
     return candidates.map(block_kernel(kind), reference, views=2048)[:, 0]
 
 

@@ -30,8 +30,13 @@ def least_confidence(logits: Logits) -> Scores:
     return 1 - jax.nn.softmax(logits).max(-1)
 
 
-def margin(logits: Logits) -> Scores:
-    """1 - (p1 - p2), where p1 and p2 are the two largest probabilities."""
+def runner_up(logits: Logits) -> Scores:
+    """p2, the second largest probability. Unlike the others, it is low where no class fits."""
     p = jax.nn.softmax(logits)
     is_first = jnp.arange(p.shape[-1]) == p.argmax(-1, keepdims=True)
-    return 1 - (p.max(-1) - jnp.where(is_first, 0, p).max(-1))
+    return jnp.where(is_first, 0, p).max(-1)
+
+
+def margin(logits: Logits) -> Scores:
+    """1 - (p1 - p2), where p1 and p2 are the two largest probabilities."""
+    return 1 - (jax.nn.softmax(logits).max(-1) - runner_up(logits))

@@ -27,6 +27,8 @@ _OURS = {
 # Not for digits and letters, whose mirror image is another sign or none.
 _MIRRORED = {"model.name": "mirror_net", "train.head_rate": 0.3}
 _OUR_PHOTOS = _MIRRORED | {
+    "budget.candidates": 15_000,
+    "strategy.name": "coverage",
     "model.widths": (64, 128, 256),
     "train.label_smoothing": 0.4,
     "train.reflect": True,
@@ -44,7 +46,7 @@ _OUR_EXCEPTIONS: dict[str, dict[str, Any]] = {
     "fashion_mnist": _MIRRORED | _length(3, 400) | {"augment.unlabeled_strengths": 0},
     "svhn": _length(16, 2000),
     "cifar10": _OUR_PHOTOS | _length(16, 2000),
-    "cifar100": _OUR_PHOTOS | _length(8, 4000) | {"budget.candidates": 10_000},
+    "cifar100": _OUR_PHOTOS | _length(8, 4000),
 }
 
 _PAPER = {

@@ -21,6 +21,7 @@ from campal_jax.strategies.bgadl import Bgadl
 from campal_jax.strategies.cal import Cal
 from campal_jax.strategies.campal import Campal
 from campal_jax.strategies.core_gcn import CoreGcn
+from campal_jax.strategies.coverage import Coverage
 from campal_jax.strategies.lada import Lada
 from campal_jax.strategies.selectors import Badge, ByScore, CoreSet, Random, Selector
 from campal_jax.strategies.sraal import Sraal
@@ -42,6 +43,7 @@ STRATEGIES: dict[str, scores.Score | type[Selector] | type[Campal]] = {
     "sraal": Sraal,
     "core_gcn": CoreGcn,
     "typiclust": TypiClust,
+    "coverage": Coverage,
 }
 
 
