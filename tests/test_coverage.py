@@ -43,10 +43,10 @@ LOGITS = special.xlogy(1, [p for _, p in GROUPS.values()])[GROUP]
 FEATURES = np.eye(5)[GROUP] + 0.02 * np.random.default_rng(0).normal(size=(len(GROUP), 5))
 
 
-def picks(k, features=FEATURES, key=KEY):
+def picks(k, features=FEATURES, logits=LOGITS, key=KEY):
     def model(images):
         places = np.asarray(images)[:, 0, 0, 0]
-        return LOGITS[places], features[places]
+        return logits[places], features[places]
 
     labeled = IMAGES[GROUP == 3][:1]
     return campal_jax.select(key, model, IMAGES, k, labeled=labeled, strategy="coverage")
@@ -54,6 +54,10 @@ def picks(k, features=FEATURES, key=KEY):
 
 def test_takes_one_of_each_large_contested_group_that_has_no_label():
     assert [list(GROUPS)[group] for group in GROUP[picks(2)]] == ["contested", "also contested"]
+
+
+def test_without_a_second_class_it_takes_the_largest_groups():
+    assert GROUP[picks(3, logits=LOGITS[:, :1] > 0)].tolist() == [0, 1, 2]
 
 
 def test_the_offset_and_scale_of_a_feature_do_not_matter():

@@ -98,8 +98,8 @@ class Learner:
         if len(self.classes) >= 2:
             strategy, fit = self._strategy, self._fit(self.pool)
         elif isinstance(trainer := self._strategy.trainer, FrozenTrainer):
-            # With nothing to be unsure of yet, cover the pool's clusters.
-            settings = dataclasses.replace(self.settings, strategy=Strategy("typiclust"))
+            # With nothing to be unsure of yet, cover the pool.
+            settings = dataclasses.replace(self.settings, strategy=Strategy("coverage"))
             strategy = build_strategy(settings, 1, self.cache)
             fit = Fit(
                 trainer.untrained(self.pool.images.shape[1:]), NO_VIEWS, settings.augment, {}, {}

@@ -4,6 +4,7 @@ The idea is Uncertainty Herding's (Bae et al., 2025). The weights and the cost a
 """
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from campal_jax import keys, progress
@@ -19,7 +20,8 @@ MOST_TARGETS = 15_000
 
 @jax.jit
 def _features_and_weights(outputs: Outputs) -> tuple[Array, Array]:
-    return outputs.features, runner_up(outputs.logits)
+    # With a floor, a model that has no doubts, or no second class yet, still covers the pool.
+    return outputs.features, jnp.maximum(runner_up(outputs.logits), 1e-6)
 
 
 class Coverage(OfOriginals):
