@@ -1,9 +1,7 @@
 """Deep active learning for images. Without arguments, runs the quick start."""
 
 import argparse
-import ctypes
 import os
-import platform
 import signal
 import sys
 import threading
@@ -125,18 +123,7 @@ def _end_at_sigterm() -> None:
     threading.Thread(target=listen, daemon=True).start()
 
 
-def _keep_freed_memory() -> None:
-    """Else glibc unmaps XLA's scratch after each CPU step, and the next one faults it in again."""
-    mallopt = ctypes.CDLL(None).mallopt
-    trim_threshold, mmap_threshold, arena_max = -1, -3, -8  # From malloc.h.
-    mallopt(trim_threshold, 512 << 20)
-    mallopt(mmap_threshold, 512 << 20)
-    mallopt(arena_max, 1)  # The other arenas cannot hold a block above 64 MB.
-
-
 if __name__ == "__main__":
-    if platform.libc_ver()[0] == "glibc":
-        _keep_freed_memory()
     if os.name == "posix":
         _end_at_sigterm()
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
