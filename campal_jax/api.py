@@ -6,12 +6,15 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from campal_jax import keys, settings
-from campal_jax.arrays import as_count, as_images
+from campal_jax.arrays import as_array, as_count, as_images
 from campal_jax.augment.views import Augmenter, PoolViews
 from campal_jax.errors import UserError
+from campal_jax.learn.classifier import Classifier
 from campal_jax.learn.scan import Scanner
 from campal_jax.learn.strength import Search, search_labeled, search_unlabeled
+from campal_jax.learn.user_model import UserModel
 from campal_jax.strategies import build_selector, strategy_type
+from campal_jax.strategies.base import checked_picks
 from campal_jax.strategies.campal import Campal, survey
 from campal_jax.types import Images, Indices, Key, Predict
 
@@ -43,16 +46,17 @@ def select(
             "one. Use campal_jax.run, with your net as model.name."
         )
     selector, views = build_selector(strategy, aggregation), _augment(augment)
-    unlabeled = as_images(unlabeled, "unlabeled")
-    labeled = unlabeled[:0] if labeled is None else as_images(labeled, "labeled")
+    unlabeled = _images_for(model, unlabeled, "unlabeled")
+    labeled = unlabeled[:0] if labeled is None else _images_for(model, labeled, "labeled")
     classes = None if labels is None else _classes(labels, len(labeled))
     k = min(as_count(k, "k"), len(unlabeled))
     if not k:
         return np.empty(0, int)
     known, candidates = ((images, np.arange(len(images))) for images in (labeled, unlabeled))
-    scene, _ = survey(key, views, selector, model, known, candidates)
+    scene, _ = survey(key, views, selector, _checked(model), known, candidates)
     train = settings.changed(scene.train, {"steps": steps})
-    return selector(keys.derive(key, "select"), scene._replace(labels=classes, train=train), k)
+    picks = selector(keys.derive(key, "select"), scene._replace(labels=classes, train=train), k)
+    return checked_picks(picks, np.arange(len(unlabeled)), k, selector)
 
 
 def unlabeled_strength(key: Key, model: Predict, images: Images, **augment: Any) -> Search:
@@ -65,7 +69,8 @@ def labeled_strength(
     key: Key, model: Predict, images: Images, labels: ArrayLike, **augment: Any
 ) -> Search:
     """Eq. 2 on `images`, whose `labels` index the logits: the strength and the objectives."""
-    views = _augment(augment)
+    if (views := _augment(augment)).search == "repeats":
+        raise UserError('labeled_strength is Eq. 2. search="repeats" works in run only.')
     scanner = _scanner(key, model, images, views)
     return search_labeled(key, scanner, _classes(labels, len(images)), views)
 
@@ -78,13 +83,31 @@ def _classes(labels: ArrayLike, count: int) -> Indices:
 
 
 def _augment(values: dict[str, Any]) -> settings.Augment:
-    return settings.changed(settings.Augment(), values)
+    augment = settings.changed(settings.Augment(), values)
+    if augment.search == "randaugment":
+        raise UserError('search="randaugment" trains probes of the model, so it works in run only.')
+    return augment
+
+
+def _checked(model: Predict) -> Predict:
+    return model if isinstance(model, Classifier) else UserModel(model)
+
+
+def _images_for(model: Predict, images: Images, name: str) -> Images:
+    """Views are made of bytes. A model whose user passes floats may well expect those instead."""
+    images = as_array(images)
+    if not isinstance(model, Classifier) and not np.issubdtype(images.dtype, np.integer):
+        raise UserError(
+            f"{name} holds {images.dtype}, but the model will be called on uint8 images from 0 to "
+            "255, not on floats. Pass uint8 images, such as (255 * x).round().astype('uint8'), and "
+            "let the model convert them: lambda x: model(x / 255)."
+        )
+    return as_images(images, name)
 
 
 def _scanner(key: Key, model: Predict, images: Images, augment: settings.Augment) -> Scanner:
-    images, augmenter = as_images(images), Augmenter.from_settings(augment)
+    images, augmenter = _images_for(model, images, "images"), Augmenter.from_settings(augment)
     if not len(images):
         raise UserError("images is empty, so there is nothing to judge a strength on.")
-    return Scanner(
-        model, PoolViews(keys.derive(key, "views"), augmenter, images, np.arange(len(images)))
-    )
+    views = PoolViews(keys.derive(key, "views"), augmenter, images, np.arange(len(images)))
+    return Scanner(_checked(model), views)

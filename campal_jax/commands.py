@@ -53,13 +53,7 @@ def sweep(flags: Namespace, overrides: Overrides) -> None:
         dry_run=flags.dry_run,
         tensorboard=flags.tensorboard,
     )
-    import jax
-
-    failed = [str(outcome) for outcome in outcomes if outcome.status == "failed"]
-    is_whole = flags.shard == "0/1" and not flags.dry_run
-    if is_whole and len(failed) < len(outcomes) and jax.process_index() == 0:
-        print(f"Report: {campal_jax.write_report(workdir)}")
-    if failed:
+    if failed := [str(outcome) for outcome in outcomes if outcome.status == "failed"]:
         raise UserError("\n".join([f"{len(failed)} of {len(outcomes)} runs failed.", *failed]))
 
 

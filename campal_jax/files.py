@@ -15,6 +15,7 @@ from campal_jax.errors import UserError
 PathLike: TypeAlias = str | os.PathLike[str]
 # What a mounted bucket may answer when asked for a lock or a rename.
 _UNSUPPORTED = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_FULL = (errno.ENOSPC, errno.EDQUOT)
 
 
 def as_path(path: PathLike) -> Path:
@@ -25,22 +26,40 @@ def as_path(path: PathLike) -> Path:
 
 
 @contextlib.contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Explains a failure to write `path`, such as a full or a read-only disk."""
+    try:
+        yield
+    except OSError as error:
+        cause = "a file lies in its way" if error.errno == errno.EEXIST else error.strerror
+        fix = "Free some space" if error.errno in _FULL else "Choose a place that you may write to"
+        raise UserError(
+            f"Cannot write {path}: {cause}. What was saved before is safe. {fix}, and run the "
+            "command again."
+        ) from error
+
+
+@contextlib.contextmanager
 def locked(folder: Path, patience: float = 0) -> Iterator[None]:
-    """Keeps other jobs out of `folder`. The system lifts the lock however the process ends."""
-    folder.mkdir(parents=True, exist_ok=True)
+    """Keeps other jobs out of `folder`, after waiting `patience` seconds, or without end at -1.
+
+    The system lifts the lock however the process ends.
+    """
     with contextlib.ExitStack() as stack:
-        try:
-            # A marker file in place of a true lock would outlive a killed job.
-            stack.enter_context(
-                filelock.FileLock(folder / ".lock", patience, fallback_to_soft=False)
-            )
-        except filelock.Timeout:
-            raise UserError(
-                f"Another job is using {folder}. Wait for it, or give another --workdir."
-            ) from None
-        except OSError as error:
-            if error.errno not in _UNSUPPORTED:
-                raise
+        with writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                # A marker file in place of a true lock would outlive a killed job.
+                stack.enter_context(
+                    filelock.FileLock(folder / ".lock", patience, fallback_to_soft=False)
+                )
+            except filelock.Timeout:
+                raise UserError(
+                    f"Another job is using {folder}. Wait for it, or give another --workdir."
+                ) from None
+            except OSError as error:
+                if error.errno not in _UNSUPPORTED:
+                    raise
         yield
 
 
@@ -48,23 +67,25 @@ def write_whole(path: Path, content: bytes) -> None:
     """Replaces `path`, or else leaves the old file intact."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        try:
-            partial.replace(path)
-        except OSError as error:
-            if error.errno not in _UNSUPPORTED:
-                raise
-            # A bucket that cannot rename shows an object only once it is complete.
-            path.write_bytes(content)
-    except OSError as error:
-        raise UserError(
-            f"Cannot write {path}: {error.strerror}. What was saved before is safe; "
-            "mend that and run the same command again."
-        ) from error
+        with writing(path):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with partial.open("wb") as file:
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            try:
+                partial.replace(path)
+            except OSError as error:
+                if error.errno not in _UNSUPPORTED:
+                    raise
+                # A bucket that cannot rename shows an object only once it is complete.
+                path.write_bytes(content)
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+
+
+def write_cache(path: Path, content: bytes) -> None:
+    """`write_whole` for what can be computed again, and so is not worth failing for."""
+    with contextlib.suppress(UserError):
+        write_whole(path, content)

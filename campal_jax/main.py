@@ -41,11 +41,14 @@ _FLAGS: dict[str, tuple[str, dict]] = {
     "--coordinator": ("run sweep", {"metavar": "HOST:PORT", "help": "or join the first host here"}),
     "--num_hosts": ("run sweep", {"metavar": "N", "type": int, "help": "with --coordinator"}),
     "--host_id": ("run sweep", {"metavar": "I", "type": int, "help": "this host's, from 0"}),
-    "--images": ("query label predict", {"metavar": "DIR", "help": "the folder of images"}),
+    "--images": (
+        "query label predict",
+        {"metavar": "DIR", "help": "the folder; predict also takes a file"},
+    ),
     "--count": ("query", {"metavar": "K", "type": int, "help": "how many (default: as before)"}),
     "--classes": ("query label", {"metavar": "A,B", "help": "class names, new ones too"}),
-    "--file": ("label", {"required": True, "help": "a CSV, a Label Studio export, class folders"}),
-    "--out": ("predict", {"metavar": "FILE.csv", "help": "by default in the workdir"}),
+    "--file": ("label", {"required": True, "help": "CSV, .xlsx, Label Studio export or folders"}),
+    "--out": ("predict", {"metavar": "FILE", "help": ".csv or .xlsx; by default in the workdir"}),
 }
 
 

@@ -18,12 +18,14 @@ class Pool:
     images: Images
     labeled: Indices = dataclasses.field(default_factory=_none)
     labels: Indices = dataclasses.field(default_factory=_none)
+    withheld: Indices = dataclasses.field(default_factory=_none)  # Never to be asked about.
 
     @property
     def unlabeled(self) -> Indices:
-        """The indices of the images without a label, in order."""
-        return np.delete(np.arange(len(self.images)), self.labeled)
+        """The indices of the images that may still be asked about, in order."""
+        return np.delete(np.arange(len(self.images)), np.append(self.labeled, self.withheld))
 
     def reveal(self, indices: Indices, labels: Indices) -> "Pool":
         """The pool after the annotator has answered."""
-        return Pool(self.images, np.append(self.labeled, indices), np.append(self.labels, labels))
+        labeled, known = np.append(self.labeled, indices), np.append(self.labels, labels)
+        return dataclasses.replace(self, labeled=labeled, labels=known)

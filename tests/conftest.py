@@ -13,7 +13,7 @@ from campal_jax import Project, get_config
 from campal_jax.config.recipes import to_settings
 from campal_jax.labeling.setup import Setup
 from campal_jax.learn.frozen import FrozenClassifier
-from tests.photos import write_photos, write_small_dinov2
+from tests.photos import CLEAN, write_photos, write_small_dinov2
 from tests.support import stripes, tiny_config
 
 # chex would skip its pmap variants on a single device.
@@ -78,3 +78,18 @@ def project(truth, small_backbone, tmp_path):
     settings = to_settings(get_config("photos"), small_backbone)
     Setup(tmp_path / "photos", settings).save(tmp_path / "project")
     return Project(tmp_path / "project", verbose=False)
+
+
+@pytest.fixture
+def take(project, truth, tmp_path):
+    """Gives the project a file with this content. It knows daisy and rose."""
+    for old, new in zip(truth, CLEAN, strict=False):
+        (tmp_path / "photos" / new).parent.mkdir(exist_ok=True)
+        (tmp_path / "photos" / old).rename(tmp_path / "photos" / new)
+    project.label({}, classes=["daisy", "rose"])
+
+    def take(text, name="answers.csv", **options):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return Project(project.workdir).label(tmp_path / name, **options)
+
+    return take

@@ -5,6 +5,13 @@ import safetensors.numpy
 from PIL import Image
 
 COLOURS = {"daisy": (220, 220, 60), "rose": (200, 30, 60), "iris": (50, 60, 210)}
+# The labels of the files that the `take` fixture gives odd names.
+CLEAN = {
+    "a/x.png": "daisy",
+    "b/x.png": "rose",
+    "cat+dog é #1.png": "rose",
+    "=1+1, <script>.png": "=iris",
+}
 
 
 def photo(rng, name, size=(40, 30)):

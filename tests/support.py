@@ -16,6 +16,7 @@ from campal_jax.config.recipes import to_config
 
 ROOT = Path(__file__).parent.parent
 KEY = jax.random.key(0)
+PLAIN = {"augment.labeled_strengths": 0, "augment.unlabeled_strengths": 0}
 TINY = {
     "budget.initial": 12,
     "budget.query": 5,

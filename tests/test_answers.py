@@ -1,38 +1,22 @@
-"""Files of answers, as spreadsheets and Label Studio save them."""
+"""Files of answers, as spreadsheets save them."""
 
+import contextlib
 import csv
-import json
+import datetime
 import shutil
-import urllib.parse
-from xml.etree import ElementTree
 
+import openpyxl
 import pytest
 
-from campal_jax import Project, UserError
+from campal_jax import UserError
+from campal_jax.data.folder import Entry, Folder
+from campal_jax.labeling import finder
 from campal_jax.labeling.log import Log
+from campal_jax.labeling.rows import Row
+from tests.photos import CLEAN
 from tests.test_labeling import labels_of, rows_of
 
-CLEAN = {
-    "a/x.png": "daisy",
-    "b/x.png": "rose",
-    "cat+dog é #1.png": "rose",
-    "=1+1, <script>.png": "=iris",
-}
 ODD = '"=1+1, <script>.png"'
-
-
-@pytest.fixture
-def take(project, truth, tmp_path):
-    for old, new in zip(truth, CLEAN, strict=False):
-        (tmp_path / "photos" / new).parent.mkdir(exist_ok=True)
-        (tmp_path / "photos" / old).rename(tmp_path / "photos" / new)
-    project.label({}, classes=["daisy", "rose"])
-
-    def take(text, name="answers.csv", **options):
-        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return Project(project.workdir).label(tmp_path / name, **options)
-
-    return take
 
 
 @pytest.mark.parametrize(
@@ -43,6 +27,11 @@ def take(project, truth, tmp_path):
         "./=1+1, <script>.png;'=iris\r\n\r\n",
         "My flowers\t\n\nNote\t LABEL \tPath\n1\t Daisy\ta\\x.png \n\tROSE\t.\\B\\X.PNG\n"
         "\trose\tcat+dog e\u0301 #1.png\n\t=iris\t'=1+1, <script>.png\n\t\t0_010.png\n",
+        'path,label,note\na/x.png,daisy,"two\nlines, or so"\nb/x.png,rose\nTotal: 4\n'
+        f"cat+dog é #1.png,ro\u200bse\n{ODD},=iris",
+        'id,label\na/x,daisy\nb/x,rose\ncat+dog é #1,rose\n"=1+1, <script>",=iris',
+        f"id,Photo,label\n0_010,a/x.png,daisy\n1,b/x.png,rose\n2,cat+dog é #1.png,rose\n"
+        f"3,{ODD},=iris",
         "sep=,\rfilename, class,,\rC:\\photos\\a\\x.png, daisy,,\r/home/photos/b/x.png, rose\r"
         f"filename, class,,\rcat+dog é #1.png, rose\r{ODD}, =iris\r",
     ],
@@ -67,6 +56,16 @@ def test_a_spreadsheets_file_equals_the_clean_one(text, take, project):
         ('b/x.png,"rose\n0_010.png,daisy', "stray quote"),
         ("a/x.png,rose", "same picture, labeled"),
         ("b/x.png," + "x" * 300, "right column"),
+        ("b/x.png;rose\n0_010.png;rose", "Row 3, 'b/x.png;rose', has another separator"),
+        ("b/x.png\trose", "another separator"),
+        ("b/x.png rose", "another separator"),
+        ('b/x.png,"\n0_010.png,"', "Row 3 has a label of several lines"),
+        ('b/x.png,"', "ditto"),
+        *((f"b/x.png,{mark}", "Row 3: .* no answer") for mark in ("〃", "''", "^", "ditto", "-")),
+        *((f"b/x.png,{word}", "no answer") for word in ("NA", "nan", "#N/A", "None", "no_label")),
+        *((f"b/x.png,{word}", "CSV UTF-8") for word in ("caf?", "cafÃ©", "çŒ«", "caf√©")),
+        *((f"b/x.png,{word}", "a program") for word in ("-1", "#REF!", "01/02/2027", "1.2E+11")),
+        ("b/x.png,rose/daisy", "takes one label"),
     ],
 )
 def test_one_bad_row_and_nothing_is_written(text, message, take, project):
@@ -82,6 +81,14 @@ def test_one_bad_row_and_nothing_is_written(text, message, take, project):
         ("a/x.png,daisy", "a.csv", "no header row"),
         ("path,label\né.png,x".encode("cp1252"), "a.csv", "CSV UTF-8"),
         ("path,label,label\na/x.png,rose,daisy", "a.csv", "two columns"),
+        ('path,label,note\na/x.png,rose,"big\nb/x.png,rose,', "a.csv", "Row 2 has a quote"),
+        ('path,label,note\na/x.png,rose,"big\nb/x.png,rose,5"', "a.csv", "Row 2 has a quote"),
+        ("a/x.png,rose\npath,label\nb/x.png,rose", "a.csv", "Row 1 names .* above the header"),
+        ("path,label,class\na/x.png,,rose", "a.csv", "something under class"),
+        ("path,label,campal_sha256\na/x.png,,rose", "a.csv", "where the picture's id belongs"),
+        (f"path,label,campal_sha256;\na/x.png,,{'0' * 64};rose", "a.csv", "one column"),
+        ("path,label,confidence\na/x.png,rose,1.0", "a.csv", "a model's predictions"),
+        ("path,label", "a.xlsx", "not a whole .xlsx"),
         ("campal_id,label\n" + "0" * 64 + ",rose", "a.csv", "is not in"),
         ('[{"id": 1, "data"', "a.json", "not a whole JSON"),
     ],
@@ -134,47 +141,85 @@ def test_odd_names_stay_text_and_come_back(take, project, tmp_path):
     assert '"./=1+1, <script>.png",\'=iris,1.0' in (tmp_path / "out.csv").read_text("utf-8")
 
 
-def exports(tasks):
-    """Two answers to the first task, one to the second, a skip, and a draft with a prediction."""
-
-    def annotation(number, label):
-        result = [{"type": "choices", "value": {"choices": [label]}}] if label else []
-        stamp = f"2027-01-02T07:33:2{number}.5Z"
-        return {"id": number, "result": result, "was_cancelled": not label, "updated_at": stamp}
-
-    given = [[(1, "daisy"), (2, "rose")], [(3, "daisy")], [(4, "")], []]
-    unused = {"drafts": [annotation(5, "rose")], "predictions": [annotation(6, "rose")]}
-    full = [
-        {"id": 90 + n, "data": task["data"], "annotations": [annotation(*x) for x in each]} | unused
-        for n, (task, each) in enumerate(zip(tasks, given, strict=True))
-    ]
-    flat = [
-        task["data"]
-        | {"id": 90, "choice": label, "updated_at": annotation(number, "")["updated_at"]}
-        for task, each in zip(tasks, given[:2], strict=False)
-        for number, label in reversed(each)
-    ]
-    sheet = [list(flat[0]), *(row.values() for row in flat)]
-    text = "".join(",".join(f'"{cell}"' for cell in row) + "\n" for row in sheet)
-    return {"full.json": json.dumps(full), "min.json": json.dumps(flat), "export.csv": text}
+def test_rows_without_a_label_are_named(take, capsys):
+    take("path,label\na/x.png,daisy\nb/x.png,\nnonsense")
+    assert "2 rows have no label: Row 3, Row 4" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["full.json", "min.json", "export.csv"])
-@pytest.mark.parametrize("ours", [True, False])
-def test_label_studios_three_exports_agree(name, ours, take, project):
-    project.query(100, classes=['a "<b>" & c'])
-    tasks = json.loads((project.workdir / "label_studio/tasks.json").read_text())
-    by_path = {task["data"]["path"]: task for task in tasks}
-    tasks = [by_path[path] for path in reversed(CLEAN)]
-    url = urllib.parse.urlsplit(tasks[1]["data"]["image"])
-    assert urllib.parse.parse_qs(url.query) == {"d": ["photos/cat+dog é #1.png"]}
-    choices = ElementTree.parse(project.workdir / "label_studio/config.xml").iter("Choice")
-    assert [choice.get("value") for choice in choices] == ["daisy", "rose", 'a "<b>" & c']
-    if not ours:
-        tasks = [{"data": {"image": task["data"]["image"]}} for task in tasks]
-    take(exports(tasks)[name], name)
-    skip = {"b/x.png": None} if name == "full.json" else {}
-    assert labels_of(project) == {"=1+1, <script>.png": "rose", "cat+dog é #1.png": "daisy"} | skip
-    project.label({"cat+dog é #1.png": 0})
-    assert take(exports(tasks)[name], f"later {name}") == 0
-    assert labels_of(project)["cat+dog é #1.png"] == "0"
+@pytest.mark.parametrize("name", ["ship", "skin", "unknown", "other", "Ärmel", "猫", "7"])
+def test_ordinary_new_classes_are_taken(name, take, project):
+    take(f"path,label\na/x.png,{name}")
+    assert labels_of(project) == {"a/x.png": name}
+
+
+def test_retyped_numbers_mean_their_class_and_retyped_dates_are_refused(take, project):
+    project.label({}, classes=["007", "1", "3-4", "NA"])
+    take("path,label\na/x.png,7\nb/x.png,1.0\n0_010.png,NA\n0_011.png,5-6")
+    assert list(labels_of(project).values()) == ["007", "1", "NA", "5-6"]
+    with pytest.raises(UserError, match="a program put there"):
+        take("path,label\n0_012.png,04-Mar")
+
+
+@pytest.mark.parametrize("classes", [["A", "a"], ["Rose"], ["1", "01"], "cat,dog"])
+def test_declared_classes_never_merge(classes, take, project):
+    with pytest.raises(UserError, match=r"differ only in|a list of names"):
+        project.label({}, classes=classes)
+
+
+def test_the_work_of_matching_does_not_grow_with_namesakes(tmp_path, monkeypatch):
+    entries = {f"scans/{n}/image.png": Entry("", f"{n:064x}") for n in range(2000)}
+    find = finder.Finder(Folder(tmp_path, entries, {}), Log(tmp_path)).find
+    calls, folded = [], finder._folded
+    monkeypatch.setattr(finder, "_folded", lambda text: calls.append(text) or folded(text))
+    for n in range(2000):
+        assert find(Row("", "x", f"{n}\\IMAGE.png"), 0)[0] == f"{n:064x}"
+    assert len(calls) < 10 * 2000
+
+
+def edit_workbook(path, labels):
+    book = openpyxl.load_workbook(path)
+    for row in book["labels"].iter_rows(min_row=2):
+        row[1].value = labels.get(row[0].value.removeprefix("./"))
+        row[1].data_type = "s" if isinstance(row[1].value, str) else "n"
+    book.save(path)
+    return book
+
+
+def test_the_workbook_has_text_cells_and_a_drop_down_and_comes_back(take, project):
+    project.query(100, classes=["007", "=iris", "a, b"])
+    path = project.workdir / "query.xlsx"
+    book = openpyxl.load_workbook(path)
+    (rule,) = book["labels"].data_validations.dataValidation
+    assert ("B61" in rule.sqref, rule.formula1) == (True, "classes!$A$1:$A$6")
+    listed = [cell.value for (cell,) in book["classes"].rows]
+    assert listed == ["daisy", "rose", "007", "=iris", "a, b", "skip"]
+    cells = [cell for sheet in book for row in sheet.rows for cell in row]
+    assert {(cell.number_format, cell.data_type == "f") for cell in cells} == {("@", False)}
+    edit_workbook(path, CLEAN | {"0_010.png": 7})
+    with pytest.raises(UserError, match=r"query\.xlsx holds answers"):
+        project.query()
+    assert project.label(path) == 5
+    assert labels_of(project) == CLEAN | {"0_010.png": "007"}
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([["path", "label"], ["b/x.png", "rose"]], None),
+        ([["b/x.png", "rose"]], "Sheet 'more', row 1 names 'b/x.png', but lies under no header"),
+        ([["path", "label"], ["b/x.png", "=Sheet!B2"]], "B2 has a formula that was never"),
+        ([["path", "label"], ["b/x.png", datetime.date(2027, 1, 2)]], "a date"),
+    ],
+)
+def test_every_sheet_of_a_workbook_is_taken_or_named(rows, message, take, project, tmp_path):
+    book = openpyxl.Workbook()
+    for sheet, content in (
+        (book.active, [["path", "label"], ["a/x.png", "daisy"]]),
+        (book.create_sheet("more"), rows),
+    ):
+        for row in content:
+            sheet.append(row)
+    book.save(tmp_path / "book.xlsx")
+    with pytest.raises(UserError, match=message) if message else contextlib.nullcontext():
+        project.label(tmp_path / "book.xlsx")
+    assert len(labels_of(project)) == (0 if message else 2)

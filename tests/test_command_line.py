@@ -3,6 +3,7 @@ import pytest
 import campal_jax
 from campal_jax.config.loading import load_config
 from campal_jax.config.recipes import RECIPES, to_settings
+from campal_jax.config.unused import unused_settings
 from campal_jax.main import main
 from tests.support import ROOT, finish, python, read_metrics, tiny_flags
 
@@ -10,12 +11,16 @@ from tests.support import ROOT, finish, python, read_metrics, tiny_flags
 def test_runs_under_runs_and_the_same_command_resumes(npz, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     flags = tiny_flags(npz, "")[1:]
+    monkeypatch.setattr("campal_jax.progress._SECONDS_BETWEEN_LINES", 0)
     assert main(flags) == 0
     output = capsys.readouterr()
     assert output.out.count("accuracy") == 3
-    assert "cycle/s" in output.err
+    assert "run: 2 of 3 cycles, " in output.err
+    assert "\r" not in output.err
+    monkeypatch.setattr("campal_jax.progress.can_redraw", lambda: True)
     assert main(["run", *flags, "--config.budget.cycles", "4"]) == 0
-    assert capsys.readouterr().out.count("accuracy") == 1
+    output = capsys.readouterr()
+    assert (output.out.count("accuracy"), "cycle/s" in output.err) == (1, True)
     (workdir,) = (tmp_path / "runs").iterdir()
     assert len(read_metrics(workdir)) == 4
 
@@ -34,6 +39,8 @@ def test_runs_under_runs_and_the_same_command_resumes(npz, tmp_path, monkeypatch
         ("--config.augment.labeled_strengths=1,9", "from 0 to 7"),
         ("--config.augment.single_views=0 --config.augment.mixed_views=0", "turn views off"),
         ("--config.model.name=resnet", "resnet18"),
+        ("--config.model.weights=.", "model.weights cannot take effect"),
+        ("--config=photos --config.train.loss=consistency", "is frozen"),
         ("--config.train.loss=mse", "consistency"),
         ("--config.train.steps=0 --config.train.epochs=0", "Set one"),
         ("--config.train.steps=1.5", "whole number"),
@@ -93,3 +100,24 @@ def test_imports_stay_light():
         "print([m for m in ('tensorflow_datasets', 'matplotlib') if m in sys.modules])"
     )
     assert finish(python("-c", code)).splitlines()[-1] == "[]"
+
+
+@pytest.mark.parametrize("recipe", ["default", "cifar10"])
+@pytest.mark.parametrize("floor", [{}, {"train.least_steps": 7}])
+def test_a_users_epochs_beat_the_recipes_length(recipe, floor):
+    changes, assigned = floor | {"train.epochs": 2}, campal_jax.get_config(recipe)
+    assigned.update_from_flattened_dict(changes)
+    for config in (assigned, load_config(recipe, changes)):
+        train = to_settings(config).train
+        assert (train.steps, train.epochs, train.least_steps) == (0, 2, 7 * len(floor))
+    assert to_settings(load_config("cifar10", {})).train.least_steps == 2000
+
+
+def test_keys_without_an_effect_are_named():
+    for name in RECIPES:
+        assert unused_settings(to_settings(campal_jax.get_config(name))) == []
+    changes = {"train.learning_rate": 1, "model.widths": 8}
+    assert unused_settings(to_settings(campal_jax.get_config("photos"), changes)) == [
+        "No effect, since dinov2_small is frozen: train.learning_rate.",
+        "No effect, since dinov2_small has fixed widths: model.widths.",
+    ]

@@ -73,6 +73,21 @@ def test_class_names_follow_the_labels(tmp_path, shift, names, first):
         ({"y_train": GREY["y_train"].astype(object)}, r"y_train.*astype\(str\)"),
         ({"class_names": ["a", "b"]}, "class_names has 2"),
         (converted("y", np.zeros_like), "one class"),
+        *(
+            (converted("y", lambda y, x=labels: np.array(x)[y]), message)
+            for labels, message in [
+                ([-1, 0, 1], "'-1', which looks like a missing one"),
+                ([-100, 3, 5], "'-100'"),
+                (np.uint8([0, 1, 255]), "'255'"),
+                (["cat", "dog", np.nan], "'nan'"),
+                (["cat", "dog", "N/A"], "'N/A'"),
+                (["cat", "dog", " "], "''"),
+                (["cat", "dog", "not labelled"], "'not labelled'"),
+                (["cat", "dog", "Cat"], "'Cat' and 'cat'"),
+                (["1", "2", "1.0"], "'1' and '1.0'"),
+            ]
+        ),
+        (converted("y", lambda y: y.astype(str)) | {"class_names": list("abc")}, "not among"),
     ],
 )
 def test_bad_arrays_are_named(tmp_path, change, message):
@@ -124,3 +139,33 @@ def test_a_cifar_pickle_cannot_name_other_code(tmp_path):
     original_files.write(files, tmp_path)
     with pytest.raises(UserError, match=r"holds no builtins\.print"):
         load_dataset(Data("cifar10", str(tmp_path)))
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [([-1, 1, 1], None), ([-1, 0, 1], list("abc")), (["A", "a", "none"], ["A", "a", "none"])],
+)
+def test_odd_labels_that_are_classes(labels, names, tmp_path):
+    arrays = converted("y", lambda y: np.array(labels)[y]) | (
+        {"class_names": names} if names else {}
+    )
+    assert len(load(tmp_path, arrays).class_names) == len(set(labels))
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ("train_images", "train_labels", "test_images", "test_labels"),
+        ("X_train", "Y_train", "X_val", "Y_val"),
+        ("trainX", "trainY", "testX", "testY"),
+    ],
+)
+def test_other_names_for_the_arrays(names, tmp_path):
+    arrays = dict(zip(names, GREY.values(), strict=True)) | {"dev_images": 0, "dev_labels": 0}
+    data = load(tmp_path, arrays)
+    assert data.fingerprint == load(tmp_path, GREY).fingerprint
+    assert data.notes[-1].endswith("dev_images, dev_labels.")
+
+
+def test_image_size_scales_arrays_too(tmp_path):
+    assert load(tmp_path, GREY, image_size=4).x_test.shape == (30, 4, 4, 1)

@@ -1,7 +1,9 @@
 """A project over several rounds, with the generated photos' classes as the answers."""
 
 import csv
+import errno
 import json
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -11,6 +13,7 @@ from PIL import Image
 
 import campal_jax
 from campal_jax import Project, UserError
+from campal_jax.data.folder import Folder
 from campal_jax.labeling.log import Log
 from campal_jax.main import main
 from tests.photos import COLOURS, write_photos
@@ -18,7 +21,7 @@ from tests.support import TINY
 
 
 def rows_of(path):
-    return list(csv.DictReader(path.read_text("utf-8").splitlines()))
+    return list(csv.DictReader(path.read_text("utf-8-sig").splitlines()))
 
 
 def labels_of(project):
@@ -39,7 +42,9 @@ def test_from_a_folder_to_predictions_on_the_command_line(truth, small_backbone,
     for flags in (first, [], []):
         assert main([workdir, "query", *flags]) == 0
         paths = [row["path"] for row in rows_of(sheet)]
-        assert sheet.read_text().splitlines()[:2] == ["path,label", f"{paths[0]},"]
+        assert sheet.read_bytes().startswith(
+            f"\ufeffpath,label,campal_sha256\r\n{paths[0]},,".encode()
+        )
         sheet.write_text("path,label\n" + "".join(f"{p},{truth[p]}\n" for p in paths))
         assert main(["query", workdir]) == 1
         assert "would write over them" in capsys.readouterr().err
@@ -57,7 +62,10 @@ def test_from_a_folder_to_predictions_on_the_command_line(truth, small_backbone,
         rows = rows_of(tmp_path / "out.csv")
         assert {row["path"]: row["label"] for row in rows} == expected
         assert all(0.34 < float(row["confidence"]) <= 1 for row in rows)
-        assert all(row["confidence"] == "1.0" for row in rows if row["path"] in asked)
+        for row in rows:
+            is_given = row["path"] in asked
+            assert row["source"] == ("person" if is_given else "model")
+            assert (row["confidence"] == "1.0") == is_given
     assert main(["predict", workdir, f"--out={sheet}"]) == 1
     model = campal_jax.load_model(tmp_path / "project")
     found = campal_jax.predict_files(model, [tmp_path / "new" / path for path in others])
@@ -205,9 +213,92 @@ def test_views_are_made_only_for_images_that_can_still_be_picked(
         ("query --images=. --count=0", "from 1 to 2,000"),
         ("query --images=. --config.strategy.name=lada --config.model.name=fast_net", "run only"),
         ("query --images=. --config.strategy.name=ta_vaal", "frozen"),
+        ("query --images=. --config.data.path=photos", "is for run"),
+        (f"query --images={__file__}", "is a file"),
     ],
 )
 def test_mistakes_leave_no_workdir(flags, message, tmp_path, capsys):
     assert main([*flags.split(), f"--workdir={tmp_path}/project"]) == 1
     assert message in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_random_is_random_from_the_first_round(project, embedded):
+    project.query(12, overrides={"strategy.name": "random"})
+    assert all(question.random for question in Log.read(project.workdir).questions)
+    assert not embedded
+
+
+class FirstRows(campal_jax.Selector):
+    needs_logits = False
+
+    def __call__(self, key, scene, k):
+        return np.arange(k)
+
+
+def test_a_selector_that_needs_no_labels_asks_the_first_round_too(project, capsys):
+    project.query(1, overrides={"strategy.name": f"{__name__}:FirstRows"})
+    folder = Folder.scan(project.workdir.parent / "photos")
+    assert Log.read(project.workdir).questions[0].id == min(folder.paths)
+    Project(project.workdir).query(2, overrides={"strategy.name": "badge"})
+    assert "badge needs labels of two classes" in capsys.readouterr().out
+
+
+class Counting(campal_jax.Campal):
+    selector_type = FirstRows
+
+    def choose(self, key, scene, k, state):
+        return self.selector(key, scene, k), {"queries": state.get("queries", 0) + 1}
+
+
+def test_a_plug_ins_state_is_never_dropped(project, truth):
+    answer(project, truth, 6)
+    with pytest.raises(UserError, match="keeps a state"):
+        project.query(overrides={"strategy.name": f"{__name__}:Counting"})
+    assert project.status().pending == 0
+
+
+def test_a_read_only_workdir_gives_its_status_and_explains_the_rest(project, truth, monkeypatch):
+    answer(project, truth, 36)
+    before = project.status()
+    shutil.rmtree(project.workdir / "cache")
+
+    def refuse(*_, **__):
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+
+    monkeypatch.setattr("pathlib.Path.mkdir", refuse)
+    assert project.status() == before
+    with pytest.raises(UserError, match=r"Cannot write .*Read-only.*may write to"):
+        project.query()
+
+
+def test_a_full_disk_is_explained(project, truth, monkeypatch):
+    project.query(3)
+    monkeypatch.setattr("campal_jax.files.write_whole", lambda *_: None)
+
+    def refuse(_):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    monkeypatch.setattr(os, "fsync", refuse)
+    with pytest.raises(UserError, match=r"labels\.jsonl: No space left.*Free some space"):
+        project.label(truth)
+
+
+def test_a_folder_on_another_drive(project, monkeypatch):
+    def relpath(*_):
+        raise ValueError("path is on mount 'D:', start on mount 'C:'")
+
+    monkeypatch.setattr(os.path, "relpath", relpath)
+    project.query(1)
+    assert project.status().pending == 1
+
+
+def test_predict_takes_one_file_and_writes_no_misnamed_one(project, truth, tmp_path):
+    answer(project, truth, 9)
+    (name, label), *_ = write_photos(tmp_path / "new", 1, seed=1).items()
+    (found,) = project.predict(images=tmp_path / "new" / name)
+    assert (found.path, found.label, found.source) == (name, label, "model")
+    for out, message in (("sorted/", "a folder"), ("new", "a folder"), ("x.json", "or .xlsx")):
+        with pytest.raises(UserError, match=message):
+            project.predict(f"{tmp_path}/{out}")
+    assert not (tmp_path / "sorted").exists()

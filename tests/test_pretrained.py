@@ -1,9 +1,11 @@
+import dataclasses
 import json
 import shutil
 import socket
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from scipy import special
 
 import campal_jax
@@ -11,12 +13,12 @@ from campal_jax import UserError, settings
 from campal_jax.learn.feature_cache import FeatureCache
 from campal_jax.learn.frozen import logistic_regression
 from campal_jax.models import backbone_class
-from campal_jax.strategies import STRATEGIES, strategy_type
+from campal_jax.models.dinov2 import Dinov2, Dinov2Small
+from campal_jax.strategies import STRATEGIES
 from tests.photos import write_photos, write_small_dinov2
-from tests.support import ROOT, python, run, tiny_config, untimed
+from tests.support import PLAIN, ROOT, python, run, tiny_config, untimed
 
 REFERENCE = json.loads((ROOT / "tests/reference_features.json").read_text())
-PLAIN = {"augment.labeled_strengths": 0, "augment.unlabeled_strengths": 0}
 
 
 @pytest.mark.parametrize("name", REFERENCE)
@@ -55,7 +57,7 @@ def folder(tmp_path):
 @pytest.mark.parametrize("name", STRATEGIES)
 def test_every_strategy_that_fits_runs_on_a_frozen_backbone(name, folder, small_backbone, tmp_path):
     config = tiny_config(folder, small_backbone | {"strategy.name": name, "budget.cycles": 2})
-    if strategy_type(name).objective.fits_frozen:
+    if name not in ("lada", "bgadl", "ta_vaal"):
         assert run(config, tmp_path / "run")[-1]["test_accuracy"] == 1
     else:
         with pytest.raises(UserError, match="dinov2_small is frozen"):
@@ -76,7 +78,6 @@ def test_a_saved_model_is_whole_and_a_runs_model_knows_its_weights(folder, tmp_p
     images = np.random.default_rng(0).integers(0, 255, (3, *model.image_shape), np.uint8)
     campal_jax.save_model(model, tmp_path / "model")
     write_small_dinov2(tmp_path / "weights", seed=1)
-    campal_jax.models.pretrained._load.cache_clear()
     with pytest.raises(UserError, match="not those that"):
         campal_jax.load_model(tmp_path / "run")
     shutil.rmtree(tmp_path / "weights")
@@ -109,3 +110,56 @@ def test_a_damaged_part_of_the_cache_is_computed_again(tmp_path):
         if value == 2:
             (part,) = tmp_path.iterdir()
             part.write_bytes(part.read_bytes()[:-5])
+
+
+def test_weights_with_layers_to_spare_are_refused_but_a_published_head_is_not(folder, tmp_path):
+    config = tiny_config(folder, write_small_dinov2(tmp_path / "weights") | PLAIN)
+    path = tmp_path / "weights/model.safetensors"
+    tensors = safetensors.numpy.load(path.read_bytes()) | {"classifier.weight": np.ones(3)}
+    safetensors.numpy.save_file(tensors, path)
+    run(config, tmp_path / "headed")
+    safetensors.numpy.save_file(tensors | {"embeddings.register_tokens": np.ones(3)}, path)
+    with pytest.raises(UserError, match=r"larger net.*register_tokens"):
+        run(config, tmp_path / "larger")
+
+
+def test_a_run_is_not_extended_with_other_weights(folder, tmp_path):
+    changes = write_small_dinov2(tmp_path / "weights") | PLAIN
+    run(tiny_config(folder, changes | {"budget.cycles": 1}), tmp_path / "run")
+    write_small_dinov2(tmp_path / "weights", seed=1)
+    with pytest.raises(UserError, match=r"another version of model\.weights"):
+        run(tiny_config(folder, changes), tmp_path / "run")
+
+
+class Negated(Dinov2):
+    def features(self, x):
+        return -super().features(x)
+
+
+class NegatedSmall(Dinov2Small):
+    net_type = Negated
+
+
+def test_two_nets_with_one_checkpoint_share_no_features(project, truth):
+    project.label(truth)
+    images = np.zeros((1, 28, 28, 3), np.uint8)
+    with FeatureCache() as cache:
+        first = dataclasses.replace(project.model(), cache=cache)(images).features
+        project.query(overrides={"model.name": f"{__name__}:NegatedSmall"})
+        second = dataclasses.replace(project.model(), cache=cache)(images).features
+    np.testing.assert_allclose(first, -second, atol=1e-6)
+
+
+class Doubled(campal_jax.Objective):
+    def classification(self, backbone, features, batch):
+        return 2 * super().classification(backbone, features, batch)
+
+
+class WithDoubled(campal_jax.Campal):
+    objective, selector_type = Doubled(), STRATEGIES["random"]
+
+
+def test_an_objective_that_a_frozen_backbone_would_ignore_is_refused(folder, small_backbone):
+    config = tiny_config(folder, small_backbone | {"strategy.name": f"{__name__}:WithDoubled"})
+    with pytest.raises(UserError, match="Doubled cannot take effect"):
+        run(config, folder / "run")

@@ -41,4 +41,8 @@ def test_keys_skip_undo_a_new_class_a_reload_and_the_download(project, tmp_path)
     project.label(tmp_path / "answers.csv")
     labels = ["daisy", "</script><b>rose", None, odd, odd]
     assert labels_of(project) == dict(zip(paths, labels, strict=False))
+    # A later download repeats the answer that has been corrected meanwhile.
+    project.label({paths[0]: odd})
+    project.label(shutil.copy(tmp_path / "answers.csv", tmp_path / "answers (1).csv"))
+    assert labels_of(project)[paths[0]] == odd
     assert project.query(1) == paths[5:]

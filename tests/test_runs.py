@@ -264,3 +264,18 @@ def test_the_report_is_whole_and_keeps_text_as_text(tmp_path):
     assert (page.count("<polyline"), page.count('src="data:image/png')) == (3, 3)
     assert "&lt;script&gt;" in page
     assert not any(text in page for text in ("<script", "<i>", 'src="http', "href="))
+
+
+def test_a_test_image_is_never_labeled_and_the_others_keep_their_indices(tmp_path):
+    data = stripes()
+    data["x_test"][:2] = data["x_train"][[7, 40]]
+    (last,) = run_on(tmp_path, "run", data, {"budget.initial": 500})
+    assert sorted(last["added"]) == sorted(set(range(101)) - {7, 40})
+    stored = json.loads((tmp_path / "run/config.json").read_text())
+    assert "identical to test images: 7, 40" in stored["notes"][0]
+
+
+def test_renamed_classes_are_other_data(tmp_path):
+    run_on(tmp_path, "run", stripes() | {"class_names": list("abc")})
+    with pytest.raises(UserError, match="class names have changed"):
+        run_on(tmp_path, "run", stripes() | {"class_names": list("bac")})

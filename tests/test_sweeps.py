@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import campal_jax
@@ -10,7 +11,7 @@ from campal_jax.report.published import published
 from campal_jax.report.study import Arm, Run, _in_effect
 from campal_jax.settings import control_of
 from campal_jax.strategies import check_names
-from tests.support import ROOT, TINY, compilations, read_metrics, tiny_config
+from tests.support import ROOT, TINY, compilations, read_metrics, stripes, tiny_config
 
 METHODS = {
     **{"table1": 16, "table2": 16, "table3": 48, "table4": 22, "table6": 16, "table7": 36},
@@ -42,8 +43,7 @@ def test_every_run_has_five_seeds_and_a_control(file, protocol):
 
 
 @pytest.mark.parametrize("name", METHODS)
-def test_each_sweep_shrunk_runs_to_a_report(name, npz, tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr("campal_jax.report.figures.draw", lambda panel: {})
+def test_each_sweep_shrunk_runs_to_a_report(name, npz, tmp_path, capsys):
     # What stays of each sweep are its strategies, aggregations and strengths.
     shrunk = {key: value for key, value in TINY.items() if "strengths" not in key}
     shrunk |= {"data.path": npz, "data.name": "any", "budget.cycles": 1, "train.steps": 2}
@@ -65,6 +65,11 @@ def plan(npz):
     return Sweep({name: tiny_config(npz, changes) for name, changes in names.items()}, (0, 1))
 
 
+@pytest.fixture(autouse=True)
+def no_figures(monkeypatch):
+    monkeypatch.setattr("campal_jax.report.figures.draw", lambda panel: {})
+
+
 def statuses(plan, workdir, **options):
     return [x.status for x in campal_jax.sweep(plan, workdir, verbose=False, **options)]
 
@@ -74,7 +79,16 @@ def test_shards_cover_the_runs_once_and_finished_ones_are_skipped(plan, tmp_path
     assert not (tmp_path / "sweep").exists()
     assert statuses(plan, tmp_path, shard="1/3") == ["done"]
     assert statuses(plan, tmp_path, shard="0/3") == ["done"] * 2
+    assert not (tmp_path / "report.html").exists()
     assert statuses(plan, tmp_path) == ["skipped", "skipped", "done", "skipped"]
+    assert "4 runs on" in (tmp_path / "report.html").read_text()
+
+
+def test_finished_runs_on_data_that_has_changed_are_not_passed_off(plan, npz, tmp_path):
+    statuses(plan, tmp_path)
+    np.savez(npz, **stripes(test=31))
+    outcomes = campal_jax.sweep(plan, tmp_path, verbose=False)
+    assert {(x.status, "other data" in x.error) for x in outcomes} == {("failed", True)}
 
 
 def test_partial_runs_resume_and_share_their_data_and_code(plan, tmp_path, monkeypatch):

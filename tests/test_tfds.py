@@ -7,6 +7,7 @@ import shutil
 import sys
 import threading
 import types
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -62,6 +63,13 @@ def test_downloads_once_keeps_the_order_and_needs_no_tensorflow(site, name):
     site.close()
     original_files.assert_holds(load_dataset(Data(name)), name)
     assert "tensorflow" not in sys.modules
+
+
+def test_two_jobs_download_one_set_at_once(site):
+    site.publish(original_files.svhn())
+    with ThreadPoolExecutor(3) as jobs:
+        for data in jobs.map(load_dataset, [Data("svhn")] * 3):
+            original_files.assert_holds(data, "svhn")
 
 
 @pytest.mark.parametrize("fault", ["offline", "gone", "altered"])

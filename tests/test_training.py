@@ -12,7 +12,7 @@ from campal_jax import UserError, get_config, parallel, progress
 from campal_jax.augment.views import Augmenter, PoolViews
 from campal_jax.config.recipes import to_settings
 from campal_jax.learn.batches import Examples, shuffled_epochs
-from campal_jax.learn.optimizers import learning_rate
+from campal_jax.learn.optimizers import learning_rate, optimizer
 from campal_jax.models import FastNet, MirrorNet, ResNet18, backbone
 from campal_jax.pool import Pool
 from campal_jax.strategies import build_strategy
@@ -173,3 +173,10 @@ def test_a_pool_too_large_for_the_device_stays_on_the_host(monkeypatch):
     monkeypatch.setattr(jax, "local_devices", lambda: [device])
     assert isinstance(parallel.resident(IMAGES), np.ndarray)
     assert isinstance(parallel.resident(IMAGES[:10]), jax.Array)
+
+
+def test_muon_moves_a_kernel_that_starts_at_zero():
+    rule = optimizer(tiny_settings().train, 0.5)
+    zero, gradient = np.zeros((3, 3, 2, 4), np.float32), np.ones((3, 3, 2, 4), np.float32)
+    update, _ = rule.update({"kernel": gradient}, rule.init({"kernel": zero}), {"kernel": zero})
+    assert (update["kernel"] < 0).all()

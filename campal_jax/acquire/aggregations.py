@@ -34,9 +34,12 @@ def density(scores: ViewScores, features: Features) -> Aggregate:
 
     Features are scaled to unit norm first, so that no backbone's scale makes the weights vanish.
     """
+    return jnp.mean(_closeness(features) * scores, axis=-1)
+
+
+def _closeness(features: Features) -> Float[jax.Array, "... V"]:
     unit = features / jnp.maximum(jnp.linalg.norm(features, axis=-1, keepdims=True), 1e-12)
-    distances = jnp.linalg.norm(unit - unit[..., :1, :], axis=-1)
-    return jnp.mean(jnp.exp(-distances / 2) * scores, axis=-1)
+    return jnp.exp(-jnp.linalg.norm(unit - unit[..., :1, :], axis=-1) / 2)
 
 
 AGGREGATIONS: dict[str, Callable[[ViewScores, Features], Aggregate]] = {
@@ -45,3 +48,11 @@ AGGREGATIONS: dict[str, Callable[[ViewScores, Features], Aggregate]] = {
     "sum": total,
     "density": density,
 }
+
+
+def log_aggregate(name: str, log_scores: ViewScores, features: Features) -> Aggregate:
+    """The logarithm of an aggregate, from those of the scores, however small these are."""
+    if name in ("min", "max"):
+        return AGGREGATIONS[name](log_scores, features)
+    largest = jnp.max(log_scores, axis=-1)
+    return largest + jnp.log(AGGREGATIONS[name](jnp.exp(log_scores - largest[..., None]), features))

@@ -12,6 +12,7 @@ from campal_jax.types import Array
 Logits: TypeAlias = Float[Array, "... K"]
 Scores: TypeAlias = Float[jax.Array, "..."]
 Score: TypeAlias = Callable[[Logits], Scores]
+_NEVER = -1e30  # The log of 0, kept finite so that no difference of two is NaN.
 
 
 def entropy(logits: Logits) -> Scores:
@@ -27,7 +28,7 @@ def entropy(logits: Logits) -> Scores:
 
 def least_confidence(logits: Logits) -> Scores:
     """1 - p1, where p1 is the largest probability."""
-    return 1 - jax.nn.softmax(logits).max(-1)
+    return jnp.exp(_log_least_confidence(logits))
 
 
 def runner_up(logits: Logits) -> Scores:
@@ -39,4 +40,43 @@ def runner_up(logits: Logits) -> Scores:
 
 def margin(logits: Logits) -> Scores:
     """1 - (p1 - p2), where p1 and p2 are the two largest probabilities."""
-    return 1 - (jax.nn.softmax(logits).max(-1) - runner_up(logits))
+    return jnp.exp(_log_margin(logits))
+
+
+def _against_first(logits: Logits) -> tuple[jax.Array, Scores, Scores]:
+    """The other classes' log(p / p1), the log of those ratios' sum, and log p1.
+
+    None of them rounds away where p1 rounds to 1.
+    """
+    logits = jnp.asarray(logits, float)
+    is_first = jnp.arange(logits.shape[-1]) == logits.argmax(-1, keepdims=True)
+    ratios = jnp.where(
+        is_first, _NEVER, jnp.maximum(logits - logits.max(-1, keepdims=True), _NEVER)
+    )
+    odds = jax.nn.logsumexp(ratios, -1)
+    return ratios, odds, -jax.nn.softplus(odds)
+
+
+def _log_least_confidence(logits: Logits) -> Scores:
+    _, odds, first = _against_first(logits)
+    return odds + first
+
+
+def _log_margin(logits: Logits) -> Scores:
+    ratios, odds, first = _against_first(logits)
+    return jnp.logaddexp(odds, ratios.max(-1)) + first
+
+
+def _log_entropy(logits: Logits) -> Scores:
+    """Of the entropy in the form -log p1 - sum p log(p / p1)."""
+    ratios, odds, first = _against_first(logits)
+    surprise = jnp.where(odds < -20, odds, jnp.log(-first))
+    return jnp.logaddexp(surprise, jax.nn.logsumexp(ratios + jnp.log(-ratios), -1) + first)
+
+
+LOGARITHMS: dict[Score, Score] = {
+    entropy: _log_entropy,
+    least_confidence: _log_least_confidence,
+    margin: _log_margin,
+}
+"""The logarithm of each score, which still ranks predictions whose scores all round to 0."""

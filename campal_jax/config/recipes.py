@@ -99,12 +99,33 @@ def get_config(name: str = "default") -> ConfigDict:
     return to_config(changed(Settings(), RECIPES[name]))
 
 
+class _TrainConfig(ConfigDict):
+    """The `train` section, where assigning `epochs` clears the recipe's `steps` and floor."""
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        assigned = self.__dict__.setdefault("_assigned", {})
+        if key in self:  # Otherwise the section is being built.
+            assigned[f"train.{key}"] = value
+        super().__setitem__(key, value)
+        for name, length in _with_length(assigned).items() if key == "epochs" else ():
+            super().__setitem__(name.removeprefix("train."), length)
+
+
+def _with_length(changes: Mapping[str, Any]) -> dict[str, Any]:
+    """A user's `train.epochs` must not lose to a length that only the recipe has set."""
+    has_epochs = str(changes.get("train.epochs", 0)).strip() not in ("0", "0.0")
+    return ({"train.steps": 0, "train.least_steps": 0} if has_epochs else {}) | dict(changes)
+
+
 def to_config(settings: Settings) -> ConfigDict:
     """`settings` as a ConfigDict that takes no new keys."""
+    values = dataclasses.asdict(settings)
     # Types are checked by `to_settings`, which also takes 2 for (2,) and a Path for a str.
-    return ConfigDict(dataclasses.asdict(settings), type_safe=False).lock()
+    values["train"] = _TrainConfig(values["train"], type_safe=False)
+    return ConfigDict(values, type_safe=False).lock()
 
 
 def to_settings(config: ConfigDict, overrides: Mapping[str, Any] | None = None) -> Settings:
     """Checks every value of `config`. Keys that it leaves out take the quick start's values."""
-    return changed(Settings(), {**flatten(ConfigDict(config).to_dict()), **(overrides or {})})
+    values = _with_length(flatten(ConfigDict(config).to_dict()))
+    return changed(Settings(), values | _with_length(overrides or {}))

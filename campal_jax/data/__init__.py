@@ -6,8 +6,9 @@ from typing import Any
 
 from campal_jax import settings
 from campal_jax.data.class_folders import read_class_folders
-from campal_jax.data.dataset import ARRAYS, Dataset, read_npz
+from campal_jax.data.dataset import ARRAYS, Dataset
 from campal_jax.data.folder import has_images
+from campal_jax.data.named_arrays import read_arrays, read_npz
 from campal_jax.data.originals import ORIGINALS, read_originals
 from campal_jax.errors import UserError
 from campal_jax.files import as_path
@@ -22,6 +23,8 @@ def load_dataset(data: settings.Data, natural_size: int = 64) -> Dataset:
     Images that share no size are scaled to `data.image_size`, or else to `natural_size`.
     """
     dataset = _read(data, natural_size)
+    if data.image_size:
+        dataset = dataset.resized(data.image_size)
     return dataset.holding_out(data.holdout) if data.holdout else dataset
 
 
@@ -40,9 +43,9 @@ def _read(data: settings.Data, natural_size: int) -> Dataset:
 
 def _read_users(data: settings.Data) -> Dataset:
     arrays: Any = resolve("data.name", data.name, {})(data)
-    if not isinstance(arrays, Mapping) or not set(ARRAYS) <= set(arrays):
+    if not isinstance(arrays, Mapping):
         raise UserError(f"{data.name} must return a dict with {', '.join(ARRAYS)}.")
-    return Dataset.from_arrays(**{n: arrays[n] for n in (*ARRAYS, "class_names") if n in arrays})
+    return read_arrays(arrays, f"The dict of {data.name}")
 
 
 def _read_local(data: settings.Data, path: Path, natural_size: int) -> Dataset:

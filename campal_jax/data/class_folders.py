@@ -7,43 +7,46 @@ from pathlib import Path
 import numpy as np
 
 from campal_jax.data.dataset import Dataset
-from campal_jax.data.folder import Folder, has_images
+from campal_jax.data.folder import Folder, list_images
+from campal_jax.data.layout import by_picture, find_splits, unused_notes
 from campal_jax.errors import UserError
 
-_TEST_NAMES = ("test", "val", "valid", "validation")
 # The split has a seed of its own, so that runs with other seeds are scored on the same images.
 _SPLIT_SEED, _TEST_SHARE = 0, 0.2
 
 
 def read_class_folders(root: Path, image_size: int, natural_size: int) -> Dataset:
     """Reads `root/CLASS/...`, or `root/train/CLASS/...` with a test folder beside it."""
-    folders = (path for path in root.iterdir() if path.is_dir() and has_images(path))
-    parts = {path.name.lower(): path for path in folders}
-    given = next((parts[name] for name in _TEST_NAMES if name in parts and "train" in parts), None)
-    # Beside other classes, "train" is one of them.
-    train = Folder.scan(parts["train"] if given or set(parts) == {"train"} else root)
-    test = Folder.scan(given) if given else train
-    train_classes, test_classes = train.classes(), test.classes()
-    if len(set(train_classes.values())) < 2:
+    paths = list_images(root)
+    train_files, test_files, *_ = *find_splits(paths), {}
+    if len(set(train_files.values())) < 2:
         raise UserError(
-            f"{train.root} needs a folder of images for each of at least two classes. To label "
+            f"{root} needs a folder of images for each of at least two classes. To label "
             "images that have none yet, use the query command."
         )
-    if not given:
-        test_classes = _draw_test_images(train_classes)
-    notes = train.notes() + (test.notes() if given else [])
-    if loose := len(train.paths) - len(train_classes):
-        notes.append(f"Left out {loose} images that lie in no class's folder.")
-    # A test image never stays in the pool, under whatever name.
-    train_classes = {d: name for d, name in train_classes.items() if d not in test_classes}
-    shape = (image_size, image_size) if image_size else train.common_shape(natural_size)
-    arrays = [
-        part
-        for folder, classes in ((train, train_classes), (test, test_classes))
-        for digests in [sorted(classes)]
-        for part in (folder.pictures(digests, shape)[:], np.array([classes[d] for d in digests]))
-    ]
-    return dataclasses.replace(Dataset.from_arrays(*arrays), notes=tuple(notes))
+    used = train_files | test_files
+    folder = Folder.scan(root, only=sorted(used))
+    (train, train_notes), (test, test_notes) = (
+        by_picture(folder, files) for files in (train_files, test_files)
+    )
+    notes = (
+        folder.left_out() + folder.notes() + train_notes + test_notes + unused_notes(paths, used)
+    )
+    if not test_files:
+        test = _draw_test_images(train)
+        notes.insert(0, f"There is no labeled test folder, so {len(test):,} images are held out.")
+    else:
+        copies = (path for path in train_files if folder.ids.get(path) in test)
+        notes += [f"Left out {path}: the same picture is a test image." for path in copies]
+    train = {digest: name for digest, name in train.items() if digest not in test}
+    readable = train_files.keys() & folder.ids
+    shape = (image_size, image_size) if image_size else folder.common_shape(natural_size, readable)
+    (x_train, y_train), (x_test, y_test) = (
+        (folder.pictures(sorted(split), shape)[:], [split[digest] for digest in sorted(split)])
+        for split in (train, test)
+    )
+    dataset = Dataset.from_arrays(x_train, y_train, x_test, y_test, sorted({*y_train, *y_test}))
+    return dataclasses.replace(dataset, scale=folder.scale).noting(*notes)
 
 
 def _draw_test_images(classes: dict[str, str]) -> dict[str, str]:

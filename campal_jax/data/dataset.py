@@ -3,14 +3,13 @@
 import dataclasses
 import functools
 import hashlib
-import zipfile
-import zlib
-from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from campal_jax.arrays import as_images
+from campal_jax.data.labels import as_labels, encode
+from campal_jax.data.pictures import Scale, resize
 from campal_jax.errors import UserError
 from campal_jax.types import Indices
 
@@ -27,6 +26,7 @@ class Dataset:
     y_test: Indices
     class_names: tuple[str, ...]
     notes: tuple[str, ...] = ()  # What the user should hear about how it was read.
+    scale: Scale = dataclasses.field(default_factory=dict)
 
     @classmethod
     def from_arrays(
@@ -45,8 +45,8 @@ class Dataset:
                 f"x_train has images of {list(x_train.shape[1:])} but x_test of "
                 f"{list(x_test.shape[1:])}. Give both one size."
             )
-        splits = _labels(y_train, len(x_train), "train"), _labels(y_test, len(x_test), "test")
-        labels, names = _encode(np.concatenate(splits), class_names)
+        splits = as_labels(y_train, len(x_train), "train"), as_labels(y_test, len(x_test), "test")
+        labels, names = encode(np.concatenate(splits), class_names)
         train, test = np.split(labels, [len(x_train)])
         if len(names) < 2:
             raise UserError("y_train and y_test hold one class only; a classifier needs two.")
@@ -54,12 +54,61 @@ class Dataset:
             raise UserError("y_train and y_test share no class. Label both in the same way.")
         return cls(x_train, train, x_test, test, names)
 
+    def noting(self, *notes: str) -> "Dataset":
+        """The data set with more notes."""
+        return dataclasses.replace(self, notes=(*self.notes, *notes))
+
+    def resized(self, size: int) -> "Dataset":
+        """The data set with each image scaled and centre-cropped to a square of this side."""
+        if self.x_train.shape[1:3] == (size, size):
+            return self
+        x_train, x_test = (
+            np.stack([resize(image, size) for image in split])
+            for split in (self.x_train, self.x_test)
+        )
+        return dataclasses.replace(self, x_train=x_train, x_test=x_test)
+
     def holding_out(self, count: int) -> "Dataset":
         """Scores on the last `count` training images, so that tuning never sees the test set."""
         if count >= len(self.x_train):
             raise UserError(f"data.holdout must be below the {len(self.x_train)} training images.")
-        images, labels = np.split(self.x_train, [-count]), np.split(self.y_train, [-count])
-        return Dataset(images[0], labels[0], images[1], labels[1], self.class_names, self.notes)
+        (x_train, x_test), (y_train, y_test) = (
+            np.split(array, [-count]) for array in (self.x_train, self.y_train)
+        )
+        return dataclasses.replace(
+            self, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test
+        )
+
+    @functools.cached_property
+    def _copies_of_test(self) -> Indices:
+        test = {hash(image.tobytes()) for image in self.x_test}
+        return np.flatnonzero([hash(image.tobytes()) in test for image in self.x_train])
+
+    @property
+    def withheld(self) -> Indices:
+        """The training images that are test images too. They keep their indices, outside the pool.
+
+        Where that is most of them, the user evidently means to score on the training set.
+        """
+        copies = self._copies_of_test
+        return copies if len(copies) <= len(self.x_train) / 2 else copies[:0]
+
+    def all_notes(self) -> list[str]:
+        """How it was read, and whatever limits the meaning of an accuracy on it."""
+        found = []
+        if len(copies := self._copies_of_test):
+            listed = ", ".join(map(str, copies[:20])) + (", ..." if len(copies) > 20 else "")
+            found.append(
+                f"{len(copies):,} training images are identical to test images: {listed}. "
+                + ("They are left out." if len(self.withheld) else "That inflates the accuracy.")
+            )
+        present = np.union1d(self.y_train, self.y_test)
+        for lacking, kind in ((self.y_train, "training"), (self.y_test, "test")):
+            if names := [self.class_names[number] for number in np.setdiff1d(present, lacking)]:
+                found.append(
+                    f"{len(names):,} classes have no {kind} image: {', '.join(names[:20])}."
+                )
+        return [*found, *self.notes]
 
     @functools.cached_property
     def fingerprint(self) -> str:
@@ -70,61 +119,3 @@ class Dataset:
             digest.update(repr(array.shape).encode())
             digest.update(array.data)
         return digest.hexdigest()
-
-
-def _labels(values: ArrayLike, count: int, split: str) -> np.ndarray:
-    labels = np.asarray(values)
-    if not count:
-        raise UserError(f"x_{split} holds no images.")
-    if labels.shape not in ((count,), (count, 1)):
-        raise UserError(
-            f"y_{split} must hold one label for each of the {count} images of x_{split}, "
-            f"but is shaped {list(labels.shape)}."
-        )
-    if labels.dtype.kind in "SU":
-        return _text(labels)
-    if not np.isfinite(labels).all() or (labels != np.floor(labels)).any():
-        raise UserError(f"y_{split} has NaN or fractions. Labels are whole numbers or strings.")
-    return labels.ravel().astype(np.int64)
-
-
-def _text(values: np.ndarray) -> np.ndarray:
-    text = np.char.decode(values, "utf-8") if values.dtype.kind == "S" else values.astype(str)
-    return np.char.strip(text).ravel()
-
-
-def _encode(labels: np.ndarray, class_names: ArrayLike | None) -> tuple[Indices, tuple[str, ...]]:
-    """Numbers the classes from 0, and finds each one's name."""
-    values, codes = np.unique(labels, return_inverse=True)
-    if class_names is None or labels.dtype.kind == "U":
-        return codes.astype(np.int32), tuple(map(str, values))
-    names = tuple(map(str, _text(np.asarray(class_names))))
-    if values[0] >= 0 and values[-1] < len(names):
-        return labels.astype(np.int32), names
-    if len(values) == len(names):
-        return codes.astype(np.int32), names
-    raise UserError(
-        f"class_names has {len(names)} names, but the labels take {len(values)} values from "
-        f"{values[0]} to {values[-1]}. Give one name for each."
-    )
-
-
-def read_npz(path: Path) -> Dataset:
-    """Reads `x_train`, `y_train`, `x_test`, `y_test` and, if it is there, `class_names`."""
-    if not zipfile.is_zipfile(path):
-        raise UserError(f"{path} is not a whole .npz file. Save it again with numpy.savez.")
-    arrays = {}
-    with np.load(path) as file:
-        if missing := [name for name in ARRAYS if name not in file]:
-            raise UserError(
-                f"{path} lacks {', '.join(missing)}. It holds: {', '.join(file) or 'nothing'}."
-            )
-        for name in filter(file.__contains__, (*ARRAYS, "class_names")):
-            try:
-                arrays[name] = file[name]
-            except (ValueError, zipfile.BadZipFile, zlib.error) as error:
-                raise UserError(
-                    f"Cannot read {name} in {path}: {error}. Save it again as an array of "
-                    "numbers, or of strings with .astype(str)."
-                ) from error
-    return Dataset.from_arrays(**arrays)

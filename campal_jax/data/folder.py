@@ -1,12 +1,13 @@
 """A folder of image files: which pictures it holds, each known by its content."""
 
+import collections
 import dataclasses
 import functools
 import hashlib
 import itertools
 import os
 import warnings
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -15,12 +16,16 @@ import numpy as np
 from PIL import Image, UnidentifiedImageError
 
 from campal_jax import progress
-from campal_jax.data.pictures import SUFFIXES, open_picture, square
+from campal_jax.data.pictures import SUFFIXES, Range, Scale, common_scale, decode, square
 from campal_jax.errors import UserError
 from campal_jax.types import Indices
 
 MOST_IMAGES = 1_000_000
-_NOT_PHOTOS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+_NOT_PHOTOS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
+# Pictures that we cannot read, and whose owner should hear so: camera raw, medical and others.
+_UNREAD_SUFFIXES = frozenset(
+    (".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2", ".dcm", ".exr", ".jxl", ".psd")
+)
 _BYTES_KEPT = 2**28
 T = TypeVar("T")
 
@@ -34,6 +39,8 @@ class Entry(NamedTuple):
     height: int = 0
     width: int = 0
     problem: str = ""
+    frames: int = 1
+    range: Range | None = None
 
 
 def in_threads(function: Callable[..., T], items: Sequence[object]) -> Iterator[T]:
@@ -43,9 +50,17 @@ def in_threads(function: Callable[..., T], items: Sequence[object]) -> Iterator[
             yield from threads.map(function, items[start : start + 256])
 
 
-def _image_paths(root: Path) -> Iterator[str]:
+def suffix_of(name: str) -> str:
+    """A file name's ending with its dot, in lower case."""
+    return name[name.rfind(".") :].lower()
+
+
+def _walk(root: Path, suffixes: Collection[str]) -> Iterator[str]:
+    def refuse(error: OSError) -> None:
+        raise UserError(f"Cannot list {error.filename}: {error.strerror}. Mend that, or move it.")
+
     seen = set()
-    for folder, folders, names in os.walk(root, followlinks=True):
+    for folder, folders, names in os.walk(root, followlinks=True, onerror=refuse):
         if (real := os.path.realpath(folder)) in seen:
             folders.clear()
             continue
@@ -53,13 +68,23 @@ def _image_paths(root: Path) -> Iterator[str]:
         folders[:] = sorted(n for n in folders if not n.startswith(".") and n not in _NOT_PHOTOS)
         prefix = "".join(f"{part}/" for part in Path(folder).relative_to(root).parts)
         for name in names:
-            if not name.startswith(".") and name[name.rfind(".") :].lower() in SUFFIXES:
+            if not name.startswith(".") and suffix_of(name) in suffixes:
                 yield prefix + name
 
 
 def has_images(root: Path) -> bool:
     """Whether any file under `root` is named like an image."""
-    return any(_image_paths(root))
+    return root.is_dir() and any(_walk(root, SUFFIXES))
+
+
+def list_images(root: Path) -> list[str]:
+    """The sorted paths of the pictures under `root`, whether or not we can read their format."""
+    if not root.is_dir():
+        raise UserError(f"The image folder {str(root)!r} does not exist.")
+    paths = sorted(itertools.islice(_walk(root, SUFFIXES | _UNREAD_SUFFIXES), MOST_IMAGES + 1))
+    if len(paths) > MOST_IMAGES:
+        raise UserError(f"{root} has over {MOST_IMAGES:,} images. Give a part of it.")
+    return paths
 
 
 def _stamp(path: str) -> str:
@@ -81,11 +106,17 @@ def _inspect(path: Path, stamp: str, by_content: Mapping[str, Entry]) -> Entry:
             if digest in by_content:
                 return by_content[digest]._replace(stamp=stamp)
             file.seek(0)
-            return Entry(stamp, digest, *open_picture(file, 256).size[::-1])
+            image, values, frames = decode(file, 256)
+            return Entry(stamp, digest, image.height, image.width, "", frames, values)
     except UnidentifiedImageError:
         return Entry("", digest, problem="empty, or not an image")
     except Exception as error:  # A decoder may raise anything on a damaged file.
         return Entry("", digest, problem=str(error) or type(error).__name__)
+
+
+def pages_note(path: object, frames: int) -> str:
+    """What the user hears of a file that holds several pictures."""
+    return f"{path} has {frames} pages or frames, and only the first is used."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,15 +125,19 @@ class Folder:
 
     root: Path
     entries: dict[str, Entry]
+    unread: Mapping[str, int]  # How many files have each suffix that we cannot read.
 
     @classmethod
-    def scan(cls, root: Path, earlier: Mapping[str, Entry] | None = None) -> "Folder":
-        """Lists the folder. Only files that `earlier` does not know as they are get read."""
-        if not root.is_dir():
-            raise UserError(f"The image folder {str(root)!r} does not exist.")
-        paths = sorted(itertools.islice(_image_paths(root), MOST_IMAGES + 1))
-        if len(paths) > MOST_IMAGES:
-            raise UserError(f"{root} has over {MOST_IMAGES:,} images. Give a part of it.")
+    def scan(
+        cls,
+        root: Path,
+        earlier: Mapping[str, Entry] | None = None,
+        only: Sequence[str] | None = None,
+    ) -> "Folder":
+        """Reads the folder, or `only` these paths, but no file that `earlier` knows as it is."""
+        listed = list_images(root) if only is None else only
+        unread = collections.Counter(filter(_UNREAD_SUFFIXES.__contains__, map(suffix_of, listed)))
+        paths = [path for path in listed if suffix_of(path) not in unread] if unread else listed
         earlier, stamps = earlier or {}, {path: _stamp(f"{root}/{path}") for path in paths}
         entries = {
             p: earlier[p] for p in paths if p in earlier and earlier[p].stamp == stamps[p] != ""
@@ -119,62 +154,82 @@ class Folder:
             for path, entry in zip(new, found, strict=True):
                 entries[path] = entry
                 bar.update()
-        folder = cls(root, {path: entries[path] for path in paths})
+        folder = cls(root, {path: entries[path] for path in paths}, unread)
         if not folder.paths:
-            raise UserError(" ".join([f"{root} holds no image that can be read.", *folder.notes()]))
+            notes = progress.abridged(folder.left_out())
+            raise UserError(" ".join([f"{root} holds no image that can be read.", *notes]))
         return folder
+
+    @functools.cached_property
+    def ids(self) -> dict[str, str]:
+        """The digest of each file that can be read, by its path."""
+        return {path: entry.digest for path, entry in self.entries.items() if not entry.problem}
 
     @functools.cached_property
     def paths(self) -> dict[str, str]:
         """The first path of each distinct picture, by digest, in an order that renaming keeps."""
-        first = {e.digest: path for path, e in reversed(self.entries.items()) if not e.problem}
-        return dict(sorted(first.items()))
+        return dict(sorted({id_: path for path, id_ in reversed(self.ids.items())}.items()))
 
-    def notes(self) -> list[str]:
-        """A line for each file that is left out."""
-        return [f"Left out {path}: {e.problem}." for path, e in self.entries.items() if e.problem]
+    @functools.cached_property
+    def scale(self) -> Scale:
+        """The one scale of its 16-bit images, and that of its float images."""
+        return common_scale(entry.range for entry in self.entries.values() if entry.range)
 
-    def classes(self) -> dict[str, str]:
-        """Each picture's class, by digest: the name of the top folder that it lies in."""
-        found: dict[str, str] = {}
-        for path, entry in self.entries.items():
-            name, slash, _ = path.partition("/")
-            if slash and not entry.problem:
-                other = found.setdefault(entry.digest, path)
-                if other.partition("/")[0] != name:
-                    raise UserError(
-                        f"{other} and {path} in {self.root} are the same picture in two classes. "
-                        "Remove one of them."
-                    )
-        return {digest: path.partition("/")[0] for digest, path in found.items()}
+    def left_out(self) -> list[str]:
+        """A line for each damaged file, and for each format that we cannot read."""
+        return [
+            f"Left out {count:,} {suffix} files: convert them to JPEG, PNG or TIFF."
+            for suffix, count in self.unread.items()
+        ] + [f"Left out {path}: {e.problem}." for path, e in self.entries.items() if e.problem]
 
-    def common_shape(self, limit: int) -> tuple[int, int]:
-        """The height and width that all pictures share within `limit`, or else `limit` squared."""
-        (height, width), *others = {
-            (e.height, e.width) for e in self.entries.values() if not e.problem
-        }
+    def notes(self, scale: Scale | None = None) -> list[str]:
+        """How the files are read, where that is not obvious. `scale` replaces the folder's own."""
+        return [
+            f"In all {depth} images, {black:g} is black and {white:g} is white."
+            for depth, (black, white) in (self.scale if scale is None else scale).items()
+        ] + [pages_note(path, e.frames) for path, e in self.entries.items() if e.frames > 1]
+
+    def common_shape(self, limit: int, paths: Collection[str] = ()) -> tuple[int, int]:
+        """The size that all pictures, or all at `paths`, share within `limit`; else its square."""
+        entries = (self.entries[path] for path in paths or self.ids)
+        (height, width), *others = {(entry.height, entry.width) for entry in entries}
         return (limit, limit) if others or max(height, width) > min(limit, 255) else (height, width)
 
-    def pictures(self, digests: Sequence[str], shape: Sequence[int]) -> Any:
-        """The pictures with these digests, at a height and width, to use as `Images`."""
-        return Pictures(self.root, [self.paths[digest] for digest in digests], digests, shape)
+    def pictures(
+        self, digests: Sequence[str], shape: Sequence[int], scale: Scale | None = None
+    ) -> Any:
+        """These pictures at a height and width, as `Images`. `scale` replaces the folder's own."""
+        paths = [self.paths[digest] for digest in digests]
+        return Pictures(self, paths, shape, self.scale if scale is None else scale)
+
+
+def read_pixels(path: Path, shape: Sequence[int], scale: Scale) -> tuple[np.ndarray, int]:
+    """A file's picture as uint8 `[H, W, C]` of this shape, and the file's count of frames."""
+    height, width, channels = shape
+    try:
+        decoded = decode(path, max(height, width))
+        picture = decoded.picture(scale)
+    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        raise UserError(f"Cannot read the image {path}: {error}") from error
+    pixels = square(picture.convert("L") if channels == 1 else picture, height, width)
+    return np.atleast_3d(pixels), decoded.frames
 
 
 class Pictures:
     """Stands in for a uint8 `[N, H, W, 3]` array, and decodes only the rows that are asked for."""
 
     def __init__(
-        self, root: Path, paths: Sequence[str], digests: Sequence[str], shape: Sequence[int]
+        self, folder: Folder, paths: Sequence[str], shape: Sequence[int], scale: Scale
     ) -> None:
         height, width = shape[:2]
         self.shape = (len(paths), height, width, 3)
-        self._digests = digests
+        self._entries, self._scale = [folder.entries[path] for path in paths], scale
 
         @functools.lru_cache(_BYTES_KEPT // (height * width * 3))
-        def decode(row: int) -> np.ndarray:
-            return square(open_picture(root / paths[row], max(height, width)), height, width)
+        def read(row: int) -> np.ndarray:
+            return read_pixels(folder.root / paths[row], (height, width, 3), scale)[0]
 
-        self._decode = decode
+        self._read = read
 
     def __len__(self) -> int:
         return self.shape[0]
@@ -182,11 +237,13 @@ class Pictures:
     def __getitem__(self, rows: Indices | slice) -> np.ndarray:
         wanted = range(len(self))[rows] if isinstance(rows, slice) else rows.tolist()
         result = np.empty((len(wanted), *self.shape[1:]), np.uint8)
-        for place, pixels in enumerate(in_threads(self._decode, wanted)):
+        for place, pixels in enumerate(in_threads(self._read, wanted)):
             result[place] = pixels
         return result
 
     def digests(self, rows: Indices) -> list[bytes]:
         """A name for the pixels of each row."""
-        size = repr(self.shape[1:])
-        return [hashlib.sha256((self._digests[row] + size).encode()).digest() for row in rows]
+        size, scale = repr(self.shape[1:]), repr(sorted(self._scale.items()))
+        entries = (self._entries[row] for row in rows)
+        names = (entry.digest + size + (scale if entry.range else "") for entry in entries)
+        return [hashlib.sha256(name.encode()).digest() for name in names]

@@ -1,7 +1,7 @@
 """Downloads and reads data sets through tensorflow-datasets (TFDS)."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import requests
 import tensorflow_datasets as tfds
 from PIL import Image, ImageOps
 
+from campal_jax import files, progress
 from campal_jax.data.dataset import ARRAYS, Dataset
 from campal_jax.data.originals import ORIGINALS, read_originals
 from campal_jax.errors import UserError, unknown
@@ -20,12 +21,12 @@ _PART_BYTES = 2**24
 def read_tfds(name: str, image_size: int, natural_size: int) -> Dataset:
     """Reads the set `name` from `TFDS_DATA_DIR`, after preparing it there if need be."""
     if name in ORIGINALS:
-        builder = _prepared(CampalOriginals(config=name, file_format="array_record"))
+        builder = _prepared(lambda: CampalOriginals(config=name, file_format="array_record"))
         source = builder.as_data_source("train")
         content = b"".join(source[i]["part"].tobytes() for i in range(len(source)))
         with np.load(io.BytesIO(content)) as arrays:
             return Dataset.from_arrays(**arrays)
-    return _read_examples(_catalog_builder(name), image_size, natural_size)
+    return _read_examples(name, image_size, natural_size)
 
 
 def published_files(name: str) -> dict[str, Any]:
@@ -59,8 +60,8 @@ class CampalOriginals(tfds.core.GeneratorBasedBuilder):
         paths = dl_manager.download({info.filename: url for url, info in self.url_infos.items()})
         return {"train": self._generate_examples({name: Path(p) for name, p in paths.items()})}
 
-    def _generate_examples(self, files: dict[str, Path]) -> Iterator[tuple[int, dict]]:
-        dataset, buffer = read_originals(self.builder_config.name, files), io.BytesIO()
+    def _generate_examples(self, paths: dict[str, Path]) -> Iterator[tuple[int, dict]]:
+        dataset, buffer = read_originals(self.builder_config.name, paths), io.BytesIO()
         np.savez(buffer, **{name: getattr(dataset, name) for name in (*ARRAYS, "class_names")})
         content = np.frombuffer(buffer.getbuffer(), np.uint8)
         for start in range(0, len(content), _PART_BYTES):
@@ -86,15 +87,18 @@ def _needs_tensorflow(name: str, error: ImportError) -> UserError:
     )
 
 
-def _prepared(builder: tfds.core.DatasetBuilder) -> tfds.core.DatasetBuilder:
-    if builder.is_prepared():
+def _prepared(build: Callable[[], tfds.core.DatasetBuilder]) -> tfds.core.DatasetBuilder:
+    if (builder := build()).is_prepared():
         return builder
     try:
         # Without a network TFDS retries for minutes, so ask once first.
         for url in [url for url in builder.url_infos or () if url.startswith("http")][:1]:
             requests.head(url, timeout=10)
         config = tfds.download.DownloadConfig(try_download_gcs=False)
-        builder.download_and_prepare(download_config=config)
+        tfds.display_progress_bar(progress.can_redraw())
+        # TFDS cannot share a download. A job that has waited here finds the set prepared.
+        with files.locked(Path(builder.data_dir_root), patience=-1):
+            builder.download_and_prepare(download_config=config)
     except (requests.RequestException, tfds.download.DownloadError, _WrongChecksum) as error:
         raise UserError(
             f"Cannot download {builder.info.full_name} ({type(error).__name__}). Fetch its files "
@@ -103,20 +107,21 @@ def _prepared(builder: tfds.core.DatasetBuilder) -> tfds.core.DatasetBuilder:
         ) from error
     except ImportError as error:
         raise _needs_tensorflow(builder.name, error) from error
-    return builder
+    return build()  # Only a new builder reads what another job has prepared.
 
 
 _WrongChecksum = tfds.core.download.download_manager.NonMatchingChecksumError
 
 
-def _read_examples(
-    builder: tfds.core.DatasetBuilder, image_size: int, natural_size: int
-) -> Dataset:
+def _read_examples(name: str, image_size: int, natural_size: int) -> Dataset:
+    builder = _catalog_builder(name)
     features = builder.info.features
     image_key, label_key = builder.info.supervised_keys or ("image", "label")
     kinds = {image_key: tfds.features.Image, label_key: tfds.features.ClassLabel}
     if not all(key in features and isinstance(features[key], kind) for key, kind in kinds.items()):
         raise UserError(f"{builder.name} is not an image classification set: it has {features}.")
+    if (dtype := np.dtype(features[image_key].np_dtype)) != np.uint8:
+        raise UserError(f"{builder.name} has {dtype} pixels. Scale them, and save them as an .npz.")
     height, width, channels = features[image_key].shape
     size = image_size or (0 if height and width else natural_size)
 
@@ -131,14 +136,17 @@ def _read_examples(
         pairs = [(fit(e[image_key]), e[label_key]) for e in examples if e[label_key] >= 0]
         return np.array([image for image, _ in pairs]), np.array([label for _, label in pairs])
 
-    _prepared(builder)
+    builder = _prepared(lambda: _catalog_builder(name))
     images, labels = read("train")
     names = features[label_key].names
     if not len(labels):
         raise UserError(f"{builder.name} has no labeled train split: {list(builder.info.splits)}.")
+    secret = builder.info.splits["train"].num_examples - len(labels)
+    notes = [f"Left out {secret:,} training images that have no label."] if secret else []
     for test in map(read, ("test", "validation")):
         if len(test[1]):
-            return Dataset.from_arrays(images, labels, *test, names)
+            return Dataset.from_arrays(images, labels, *test, names).noting(*notes)
     # TFDS has shuffled the examples, the same way on every machine.
     cut = len(labels) * 4 // 5
-    return Dataset.from_arrays(images[:cut], labels[:cut], images[cut:], labels[cut:], names)
+    dataset = Dataset.from_arrays(images[:cut], labels[:cut], images[cut:], labels[cut:], names)
+    return dataset.noting(*notes, "There is no labeled test split, so a fifth is held out.")

@@ -1,193 +1,161 @@
-"""From a file of answers to labels of images. One bad row refuses the whole file."""
+"""From a file of answers to labels of images. Every row is taken, named, or refuses the file."""
 
 import collections
-import difflib
 import hashlib
 import json
 import re
-import unicodedata
-import urllib.parse
-from collections.abc import Iterable, Mapping, Sequence
+import time
+from collections.abc import Mapping
 from pathlib import Path
+from typing import NamedTuple
 
-from campal_jax.data.folder import Folder
+from campal_jax.class_names import canonical
+from campal_jax.data.folder import Folder, list_images
+from campal_jax.data.layout import by_picture, find_splits, unused_notes
 from campal_jax.errors import UserError
-from campal_jax.labeling import label_studio
+from campal_jax.labeling import label_studio, sheets
+from campal_jax.labeling.classes import Classes
+from campal_jax.labeling.finder import Finder
 from campal_jax.labeling.log import Answer, Log
-from campal_jax.labeling.sheets import SKIP, Row, read_sheet
+from campal_jax.labeling.rows import MODEL, PERSON, Reading, Row, iso, timestamp
 
-MOST_BYTES, MOST_CLASSES, LONGEST_NAME = 2**29, 5000, 200
+MOST_BYTES = 2**29
 
 
-def read_rows(path: Path, pool: Folder) -> list[Row]:
-    """The rows of a CSV file, of a Label Studio export, or of a folder for each class."""
+class Given(NamedTuple):
+    """The answers of one file, by id. An answer has a time only if the file states it."""
+
+    answers: dict[str, Answer]
+    notes: list[str]
+    saved_ns: int  # When the file was last written.
+    file: str = ""  # Empty for a dict, whose every answer is a decision made now.
+
+    @property
+    def source(self) -> str:
+        """Names one saving of a file, wherever that is moved to."""
+        labels = sorted((x.id, x.label or "") for x in self.answers.values())
+        return hashlib.sha256(json.dumps([self.saved_ns, labels]).encode()).hexdigest()
+
+
+def from_dict(labels: Mapping[str, object], folder: Folder, log: Log, classes: Classes) -> Given:
+    """The answers in a map from path to label."""
+    texts = ((str(path), "" if label is None else str(label)) for path, label in labels.items())
+    reading, now = (
+        Reading([Row(path, label.strip(), path) for path, label in texts]),
+        time.time_ns(),
+    )
+    return Given(*_resolve(reading, now / 1e9, "", folder, log, classes), now)
+
+
+def from_file(path: Path, folder: Folder, log: Log, classes: Classes) -> Given:
+    """The answers in a CSV file, a workbook, a Label Studio export, or a folder for each class."""
     if not path.exists():
         raise UserError("It does not exist.")
-    if path.is_dir():
-        folder = Folder.scan(path, pool.entries)
-        if not (classes := folder.classes()):
-            raise UserError("It has no folder of images for any class.")
-        return [Row(folder.paths[x], name, folder.paths[x], x) for x, name in classes.items()]
+    reading = _read_class_folders(path, folder) if path.is_dir() else _read_file(path)
+    saved, name = time.time_ns() if path.is_dir() else path.stat().st_mtime_ns, str(path.resolve())
+    return Given(*_resolve(reading, saved / 1e9, name, folder, log, classes), saved, name)
+
+
+def _read_class_folders(root: Path, pool: Folder) -> Reading:
+    paths = list_images(root)
+    if not (used := {path: name for split in find_splits(paths) for path, name in split.items()}):
+        raise UserError("It has no folder of images for any class.")
+    folder = Folder.scan(root, pool.entries, only=sorted(used))
+    classes, notes = by_picture(folder, used)
+    rows = [Row(folder.paths[id_], name, shown=id_) for id_, name in classes.items()]
+    return Reading(rows, notes=folder.left_out() + notes + unused_notes(paths, used))
+
+
+def _read_file(path: Path) -> Reading:
     if path.stat().st_size > MOST_BYTES:
         raise UserError(f"It is over {MOST_BYTES >> 20} MB. Split it.")
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        from campal_jax.labeling.workbook import read_workbook  # openpyxl is slow to import.
+
+        return sheets.read_sheets(read_workbook(path, MOST_BYTES))
     try:
         text = path.read_bytes().decode("utf-8-sig")
     except UnicodeDecodeError:
-        raise UserError('It is not UTF-8 text. In a spreadsheet, save it as "CSV UTF-8".') from None
-    return label_studio.read_export(text) if path.suffix.lower() == ".json" else read_sheet(text)
+        raise UserError(
+            'It is not UTF-8 text. In a spreadsheet, save it as .xlsx or as "CSV UTF-8".'
+        ) from None
+    is_json = path.suffix.lower() == ".json"
+    return label_studio.read_export(text) if is_json else sheets.read_csv(text)
 
 
-def _folded(text: str) -> str:
-    """The same for all ways of typing a name: letter case, spacing, and composed accents."""
-    return unicodedata.normalize("NFC", " ".join(text.split())).casefold()
-
-
-class Classes:
-    """The known class names, and those that a command adds."""
-
-    def __init__(self, known: Sequence[str], confirmed: Iterable[str] = ()) -> None:
-        self._names = {_folded(name): name for name in known}
-        self.new: list[str] = []
-        for name in confirmed:
-            if _folded(name) in (SKIP, ""):
-                raise UserError(f"A class cannot be named {name!r}: that is no answer, or a skip.")
-            self._add(name)
-        self._settled = list(self._names)
-
-    def resolve(self, label: str, is_rare: bool) -> str:
-        """The class that `label` means. It may be a new one, unless it looks like a slip.
-
-        Among the classes that one file brings, only a rare name is suspected.
-        """
-        typed = _folded(label)
-        if typed not in self._names:
-            others = self._names if is_rare else self._settled
-            # Names that differ in a number, as in "type 1" and "type 2", are meant to differ.
-            rivals = [x for x in others if re.findall(r"\d+", x) == re.findall(r"\d+", typed)]
-            swaps = [x for x in rivals if sorted(x) == sorted(typed)]
-            if near := swaps or difflib.get_close_matches(typed, [*rivals, SKIP], 1, 0.74):
-                raise UserError(
-                    f"{label!r} is a new class, but close to {self._names.get(near[0], SKIP)!r}. "
-                    f"Correct it, or confirm it by adding --classes={label!r}."
-                )
-        return self._add(label)
-
-    def _add(self, label: str) -> str:
-        if (typed := _folded(label)) not in self._names:
-            if len(self._names) >= MOST_CLASSES or len(label) > LONGEST_NAME:
-                raise UserError(
-                    f"A project takes {MOST_CLASSES:,} classes, with names of up to {LONGEST_NAME} "
-                    "characters. Is that the right column?"
-                )
-            if re.search(r"[\x00-\x1f\x7f]", typed):
-                raise UserError(f"The class {label!r} holds a control character. Remove it.")
-            self._names[typed] = " ".join(label.split())
-            self.new.append(self._names[typed])
-        return self._names[typed]
-
-
-class Finder:
-    """Finds the image that a row means."""
-
-    def __init__(self, folder: Folder, log: Log) -> None:
-        self._root = folder.root
-        # A path that was asked about means the picture that it held then, until that is answered.
-        asked = {question.path: question.id for question in log.questions}
-        present = {path: e.digest for path, e in folder.entries.items() if not e.problem}
-        self._ids = asked | present | {question.path: question.id for question in log.pending}
-        self._paths = (
-            {q.id: q.path for q in log.questions}
-            | {x.id: x.path for x in log.answers.values()}
-            | folder.paths
-        )
-        self._folders = {_folded(path.partition("/")[0]) for path in self._ids if "/" in path}
-        self._by_name = collections.defaultdict(list)
-        for path in self._ids:
-            self._by_name[_folded(path.rpartition("/")[2])].append(path)
-
-    def find(self, row: Row) -> tuple[str, str]:
-        """The id of the row's image, and its path."""
-        if re.fullmatch(r"[0-9a-f]{64}", row.id):
-            if row.id not in self._paths:
-                raise UserError(f"That picture, {row.path!r}, is not in {self._root}.")
-            return row.id, self._paths[row.id]
-        if not row.path:
-            raise UserError("It has a label but no path.")
-        for path in (row.path.removeprefix("./"), row.path):
-            if path in self._ids:
-                return self._ids[path], path
-        typed = row.path.replace("\\", "/")
-        if label_studio.LOCAL_FILES in typed:
-            typed = urllib.parse.unquote(typed.partition(label_studio.LOCAL_FILES)[2])
-        typed = re.sub(r"^/data/upload/\d+/[0-9a-f]{8}-|^(\./)+", "", typed)
-        matches = self._sharing_an_end(_folded(typed))
-        if len({self._ids[path] for path in matches}) > 1:
-            raise UserError(
-                f"{row.path!r} could be {matches[0]} or {matches[1]}. Give its whole path."
-            )
-        if not matches:
-            raise UserError(f"There is no image {row.path!r} in {self._root}.")
-        return self._ids[matches[0]], matches[0]
-
-    def _sharing_an_end(self, typed: str) -> list[str]:
-        """The paths that `typed` spells out, with more folders in front or else with fewer."""
-        named = {path: f"/{_folded(path)}" for path in self._by_name[typed.rpartition("/")[2]]}
-        within = [path for path, folded in named.items() if f"/{typed}".endswith(folded)]
-        if typed.partition("/")[0] in self._folders:
-            # Then that folder is part of the path: a/x.png, if it is gone, is not x.png.
-            within = [path for path in within if named[path] == f"/{typed}"] or [
-                path for path in within if typed.startswith(f"{_folded(self._root.name)}/")
-            ]
-        longest = max((len(named[path]) for path in within), default=0)
-        return [path for path in within if len(named[path]) == longest] or [
-            path for path, folded in named.items() if folded.endswith(f"/{typed}")
-        ]
-
-
-def resolve(rows: Sequence[Row], finder: Finder, classes: Classes) -> dict[str, Answer]:
-    """Each image's answer. A label beats a skip; of timed labels the newest wins; others agree."""
-    # The commonest spelling of a new class is taken first, so that the rare one is the suspect.
-    counts = collections.Counter(_folded(row.label) for row in rows)
-    found: dict[str, list[tuple[Row, Answer]]] = collections.defaultdict(list)
-    for row in sorted(
-        (row for row in rows if row.label), key=lambda row: -counts[_folded(row.label)]
-    ):
-        is_rare = counts[_folded(row.label)] <= 2
+def _resolve(
+    reading: Reading, saved: float, file: str, folder: Folder, log: Log, classes: Classes
+) -> tuple[dict[str, Answer], list[str]]:
+    """Each image's answer, and notes on the rows that give none."""
+    finder, notes = Finder(folder, log), list(reading.notes)
+    for text, refusal in reading.strays:
+        if finder.names_image(text):
+            raise UserError(refusal)
+    rows = [row for row in reading.rows if not _is_as_predicted(row, log)]
+    if unchanged := len(reading.rows) - len(rows):
+        notes.append(f"{unchanged:,} rows are as predict wrote them, so its guesses stay guesses.")
+    if blank := [_checked_blank(row, finder) for row in rows if not row.label]:
+        listed = ", ".join(row.where for row in blank[:5]) + (", ..." if len(blank) > 5 else "")
+        notes.append(f"{len(blank):,} rows have no label: {listed}")
+    rows = [row for row in rows if row.label]
+    labels = classes.resolve([row.label for row in rows], [row.where for row in rows])
+    found = collections.defaultdict(list)
+    for row in rows:
+        moment, label = timestamp(row.time) if row.time else None, labels[row.label]
         try:
-            label = None if _folded(row.label) == SKIP else classes.resolve(row.label, is_rare)
-            answer = Answer(*finder.find(row), label, row.time)
+            id_, path = finder.find(row, moment or saved)
+            if file and not (row.shown or row.asked) and log.gave(file, path, label) - {id_}:
+                raise UserError(
+                    f"This file gave that answer before, when {path} held a different picture. "
+                    "Delete the row or, if it is meant for the present one, rename this file."
+                )
         except UserError as error:
             raise UserError(f"{row.where}: {error}") from None
-        found[answer.id].append((row, answer))
-    return {id_: _settle(given) for id_, given in found.items()}
+        found[id_].append((row, Answer(id_, path, label, iso(moment) if moment else "")))
+    return {id_: _settle(given) for id_, given in found.items()}, notes
+
+
+def _is_as_predicted(row: Row, log: Log) -> bool:
+    """Whether the row comes from `predict`, and nobody has changed or confirmed it."""
+    source = row.source and canonical(row.source)
+    if source == MODEL and row.label and not row.guess:
+        raise UserError(
+            f"{row.where} has a model's label, but no guess to tell whether you changed it. Keep "
+            f"the column guess, or write {PERSON} under source in each row that you have checked."
+        )
+    if row.guess and row.asked and source not in (PERSON, MODEL):
+        raise UserError(
+            f"{row.where} is a guess of predict. Its source must be {PERSON} or {MODEL}."
+        )
+    if source == MODEL:
+        return canonical(row.label) == canonical(row.guess)
+    earlier = log.history.get(row.asked, ()) if source == PERSON and not row.guess else ()
+    return any(canonical(x.label or "") == canonical(row.label) for x in earlier)
+
+
+def _checked_blank(row: Row, finder: Finder) -> Row:
+    """Refuses a row whose label is empty only because it slipped into another cell."""
+    if not re.fullmatch(r"([0-9a-fA-F]{64})?", id_ := row.shown or row.asked):
+        raise UserError(
+            f"{row.where} has no label, but {id_[-40:]!r} where the picture's id belongs. Put it "
+            "under label."
+        )
+    parts = [x.strip(' "') for x in re.split(r"[,;\t|]|(?<=\.\w{3})\s|(?<=\.\w{4})\s", row.path)]
+    if len(parts) > 1 and not finder.names_image(row.path) and any(map(finder.names_image, parts)):
+        raise UserError(
+            f"{row.where}, {row.path!r}, has another separator than the header. Use one throughout."
+        )
+    return row
 
 
 def _settle(given: list[tuple[Row, Answer]]) -> Answer:
+    """One image's answer. A label beats a skip; of timed labels the newest wins; others agree."""
     given = [pair for pair in given if pair[1].label is not None] or given
-    row, answer = max(given, key=lambda pair: pair[0].time)
+    row, answer = max(given, key=lambda pair: pair[1].time)
     for other_row, other in given:
-        if other.label != answer.label and other_row.time == row.time:
+        if other.label != answer.label and other.time in (answer.time, ""):
             raise UserError(
                 f"{row.where} ({row.path}) and {other_row.where} ({other_row.path}) are the same "
                 f"picture, labeled {answer.label!r} and {other.label!r}. Keep one."
             )
     return answer
-
-
-def changes(answers: Mapping[str, Answer], log: Log) -> list[Answer]:
-    """The answers that the log does not hold yet. A skip never takes a label away.
-
-    Each export of Label Studio repeats the earlier answers, which must not undo corrections.
-    """
-    return [
-        answer
-        for id_, answer in answers.items()
-        if id_ not in log.answers or answer.label not in (None, log.answers[id_].label)
-        if (id_, answer.time) not in log.timed
-    ]
-
-
-def digest(path: Path, answers: Mapping[str, Answer]) -> str:
-    """Names one saving of a file, so that taking it again cannot undo later corrections."""
-    content = path.stat().st_mtime_ns, sorted((x.id, x.label or "") for x in answers.values())
-    return hashlib.sha256(json.dumps(content).encode()).hexdigest()

@@ -1,67 +1,182 @@
-"""Label Studio: tasks to import there, and its JSON and JSON-MIN exports. Its CSV is a sheet."""
+"""Label Studio: tasks to import there, and its JSON, JSON-MIN and CSV exports."""
 
+import contextlib
 import json
+import re
 import urllib.parse
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 from xml.sax.saxutils import quoteattr
 
 from campal_jax.errors import UserError
+from campal_jax.labeling.classes import SKIP
 from campal_jax.labeling.log import Question
-from campal_jax.labeling.sheets import SKIP, Row, columns_of
+from campal_jax.labeling.rows import Reading, Row, column_name, find_columns
 
-LOCAL_FILES = "/data/local-files/?d="
+_LOCAL_FILES = "/data/local-files/?d="
+# The controls of our labeling interface.
+_CHOICE, _NEW_CLASS = "choice", "new_class"
+_ADDED_BY_EXPORT = (
+    *("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"),
+)
 
 
-def tasks(questions: Sequence[Question], folder_name: str) -> bytes:
-    """The import file, for a server whose document root is the parent of the image folder."""
+def tasks(questions: Sequence[Question], folder_name: str, previews: Mapping[str, str]) -> bytes:
+    """The import file, for a server whose document root is the parent of the image folder.
+
+    `previews` holds, by id, the data URLs of those pictures that a browser cannot show.
+    """
 
     def data(question: Question) -> dict[str, str]:
         path = urllib.parse.quote(f"{folder_name}/{question.path}", errors="surrogateescape")
+        image = previews.get(question.id, _LOCAL_FILES + path)
         # Only what is inside `data` survives every export.
-        return {"image": LOCAL_FILES + path, "path": question.path, "campal_id": question.id}
+        return {"image": image, "path": question.path, "campal_id": question.id}
 
     return json.dumps([{"data": data(question)} for question in questions], indent=1).encode()
 
 
 def labeling_config(classes: Sequence[str]) -> bytes:
-    """The project's labeling interface."""
-    choices = "".join(f"    <Choice value={quoteattr(name)}/>\n" for name in classes)
-    return (
-        '<View>\n  <Image name="image" value="$image"/>\n'
-        f'  <Choices name="choice" toName="image" choice="single">\n{choices}  </Choices>\n'
-        "</View>\n"
-    ).encode(errors="replace")
+    """The labeling interface: the classes to choose from, if any, and a field for a new one."""
+    choices = [f"  <Choice value={quoteattr(name)}/>" for name in classes]
+    parts = [
+        '<Image name="image" value="$image"/>',
+        *(
+            [f'<Choices name="{_CHOICE}" toName="image">', *choices, "</Choices>"]
+            if classes
+            else []
+        ),
+        f'<TextArea name="{_NEW_CLASS}" toName="image" placeholder="New class"/>',
+    ]
+    return "\n  ".join(["<View>", *parts]).encode(errors="replace") + b"\n</View>\n"
 
 
-def read_export(text: str) -> list[Row]:
-    """Every answer and skip of an export. Drafts and predictions are not answers."""
+def file_of(url: str) -> str:
+    """The path in an address at which Label Studio serves a file. Other text stays as it is."""
+    if match := re.search(r"/data/local-files/?\?d=(.*)", url):
+        return urllib.parse.unquote(match[1])
+    if re.match(r"https?://|/data/upload/", url):
+        url = urllib.parse.unquote(urllib.parse.urlsplit(url).path)
+    return re.sub(r"^(.*/)?upload/\d+/[0-9a-f]{8}-", "", url)
+
+
+def read_export(text: str) -> Reading:
+    """Every answer and skip of a JSON or JSON-MIN export. Drafts and predictions are no answers."""
     try:
-        return [
-            row for number, task in enumerate(json.loads(text), 1) for row in _rows(number, task)
-        ]
+        found = [(f"Task {x.get('id', n)}", x) for n, x in enumerate(json.loads(text), 1)]
+        is_full = any("annotations" in task or "data" in task for _, task in found)
+        return Reading(_read_full(found) if is_full else read_flat(found))
     except (json.JSONDecodeError, AttributeError, LookupError, TypeError) as error:
         raise UserError(
-            f"It is not a whole JSON or JSON-MIN export of Label Studio ({error})."
+            f"It is not a whole JSON or JSON-MIN export of Label Studio ({error!r})."
         ) from error
 
 
-def _rows(number: int, task: Mapping[str, Any]) -> Iterator[Row]:
-    where, data = f"Task {task.get('id', number)}", task.get("data", task)
-    values = list(data.values())
-    fields = {role: values[places[0]] for role, places in columns_of(list(data)).items()}
-    row = Row(where, "", str(fields.get("path", "")), str(fields.get("id", "")))
-    if "data" not in task:
-        label = fields.get("label") or ""
-        chosen = label["choices"] if isinstance(label, Mapping) else [str(label)]
-        yield row._replace(label=_single(where, chosen), time=fields.get("time") or "")
-    for annotation in task.get("annotations", ()):
-        chosen = [x for part in annotation["result"] for x in part["value"].get("choices", ())]
-        label = SKIP if annotation.get("was_cancelled") else _single(where, chosen)
-        yield row._replace(label=label, time=annotation.get("updated_at") or "")
+def _read_full(found: Sequence[tuple[str, Mapping[str, Any]]]) -> list[Row]:
+    def results(annotation: Mapping[str, Any]) -> list[Any]:
+        return [] if annotation.get("was_cancelled") else annotation["result"]
+
+    parts = [part for _, task in found for x in task["annotations"] for part in results(x)]
+    names = {part.get("from_name", _CHOICE): part["value"] for part in parts}
+    classifying = [name for name, value in names.items() if {"choices", "taxonomy"} & set(value)]
+    controls = _controls(names, classifying or list(names))
+    leaves: dict[str, Any] = {}
+    rows = []
+    for where, task in found:
+        question = _question(where, task["data"])
+        for annotation in task["annotations"]:
+            given = [
+                x["value"] for x in results(annotation) if x.get("from_name", _CHOICE) in controls
+            ]
+            label = SKIP if annotation.get("was_cancelled") else _label(where, given, leaves)
+            time = annotation.get("updated_at") or annotation.get("created_at") or ""
+            rows.append(question._replace(label=label, time=time))
+        rows += [] if task["annotations"] else [question]
+    return rows
 
 
-def _single(where: str, chosen: Sequence[str]) -> str:
+def read_flat(found: Sequence[tuple[str, Mapping[str, Any]]]) -> list[Row]:
+    """The answers of a JSON-MIN or CSV export, where each control is a field beside the data."""
+    candidates: dict[str, None] = {}
+    for _, record in found:
+        names, data = list(record), {*_roles(record).values(), "image", "$undefined$"}
+        # JSON-MIN puts the controls between these two. A CSV's columns are sorted.
+        if "id" in names and "annotator" in names[names.index("id") :]:
+            names = names[names.index("id") : names.index("annotator")] or names
+        candidates |= dict.fromkeys(n for n in names if n not in (*_ADDED_BY_EXPORT, *data))
+    usual = find_columns(list(map(column_name, candidates)), lambda _: "").get("label")
+    controls = _controls(
+        candidates, [n for n in candidates if column_name(n) == usual] or candidates
+    )
+    leaves: dict[str, Any] = {}
+    return [
+        _question(where, record)._replace(
+            label=_label(where, [_parsed(record.get(name)) for name in controls], leaves),
+            time=str(record.get("updated_at") or ""),
+        )
+        for where, record in found
+    ]
+
+
+def _controls(present: Collection[str], likely: Collection[str]) -> list[str]:
+    """Those whose values are labels: ours, or else the only likely one."""
+    if ours := [name for name in (_CHOICE, _NEW_CLASS) if name in present]:
+        return ours
+    if len(likely) > 1:
+        raise UserError(
+            f"Cannot tell which of {', '.join(likely)} holds the labels. Name that control or "
+            f"column {_CHOICE}."
+        )
+    return list(likely)
+
+
+def _roles(data: Mapping[str, Any]) -> dict[str, str]:
+    """The fields that name a task's image."""
+    names, values = {column_name(name): name for name in data}, list(data.values())
+    columns = find_columns(list(map(column_name, data)), lambda at: str(values[at]))
+    return {role: names[columns[role]] for role in ("path", "shown") if role in columns}
+
+
+def _question(where: str, data: Mapping[str, Any]) -> Row:
+    fields = {role: str(data[name] or "") for role, name in _roles(data).items()}
+    row = Row(where, "", fields.get("path", ""), fields.get("shown", ""))
+    # The server then showed whatever lay at that path.
+    is_by_path = _LOCAL_FILES in str(data.get("image"))[:300]
+    return row._replace(shown="", asked=row.shown) if is_by_path else row
+
+
+def _parsed(cell: Any) -> Any:
+    """A CSV export has JSON in the cells that hold more than one name."""
+    if isinstance(cell, str) and cell.startswith(("[{", '{"', '["')):
+        with contextlib.suppress(json.JSONDecodeError):
+            return json.loads(cell)
+    return cell
+
+
+def _label(where: str, values: Sequence[Any], leaves: dict[str, Any]) -> str:
+    chosen = list(dict.fromkeys(filter(None, _names(where, list(values), leaves))))
     if len(chosen) > 1:
         raise UserError(f"{where} has several choices, {', '.join(chosen)}. An image takes one.")
-    return "".join(chosen).strip()
+    return "".join(chosen)
+
+
+def _names(where: str, value: Any, leaves: dict[str, Any]) -> list[str]:
+    """The class names in a control's value. `leaves` remembers the branch of each taxonomy leaf."""
+    if isinstance(value, list):
+        return [name for item in value for name in _names(where, item, leaves)]
+    if not isinstance(value, Mapping):
+        return [] if value is None else [str(value).strip()]
+    if "taxonomy" in value:
+        for branch in value["taxonomy"]:
+            if (other := leaves.setdefault(branch[-1], branch)) != branch:
+                raise UserError(
+                    f"{where}: the taxonomy has both {' > '.join(other)} and {' > '.join(branch)}. "
+                    "A class is named by its last part, so give those different names."
+                )
+        return [branch[-1] for branch in value["taxonomy"]]
+    if not {"choices", "text"} & set(value):
+        raise UserError(
+            f"{where} has an answer with {', '.join(value)}, which is no class of the whole image. "
+            "Label with Choices or a Taxonomy."
+        )
+    return _names(where, value.get("choices", value.get("text")), leaves)

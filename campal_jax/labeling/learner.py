@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -10,13 +10,14 @@ import numpy as np
 
 from campal_jax import keys
 from campal_jax.acquire.clusters import unit_norm
+from campal_jax.acquire.near_duplicates import without_near_duplicates
 from campal_jax.data.folder import Folder
 from campal_jax.errors import UserError
 from campal_jax.labeling.predictions import likeliest, scanner
 from campal_jax.learn.classifier import Classifier
 from campal_jax.learn.feature_cache import FeatureCache
 from campal_jax.learn.frozen import FrozenTrainer
-from campal_jax.loop.cycle import shortlisted
+from campal_jax.loop.cycle import checked_query, shortlisted
 from campal_jax.models import natural_size
 from campal_jax.pool import Pool
 from campal_jax.settings import Settings, Strategy
@@ -28,9 +29,6 @@ from campal_jax.types import Indices, Key
 # One question in so many is drawn at random, for the accuracy estimate.
 RANDOM_EVERY = 6
 FOLDS, FEWEST_FOR_AN_ESTIMATE = 5, 5
-# The cosine between two images' features above which they count as near-duplicates.
-NEAR_DUPLICATE = 0.97
-_TRIES = 4
 
 
 class Estimate(NamedTuple):
@@ -84,30 +82,51 @@ class Learner:
             raise UserError(
                 "A model needs labeled images of two classes or more. Run query, and label them."
             )
-        return dataclasses.replace(self._fit(self.pool).model, class_names=self.classes)
+        model = self._fit(self.pool).model
+        return dataclasses.replace(model, class_names=self.classes, scale=self.folder.scale)
 
-    def choose(self, key: Key, asked: Sequence[str], k: int) -> tuple[Indices, Indices]:
+    def choose(
+        self, key: Key, asked: Sequence[str], k: int, say: Callable[[str], None]
+    ) -> tuple[Indices, Indices]:
         """Up to `k` rows that were not `asked`: those that the strategy picks, and random ones."""
-        free = np.setdiff1d(self.pool.unlabeled, self.rows(asked))
-        k = min(k, len(free))
+        free, strategy = np.setdiff1d(self.pool.unlabeled, self.rows(asked)), self._strategy
+        k, name = min(k, len(free)), self.settings.strategy.name
         num_random = (len(asked) + k) // RANDOM_EVERY - len(asked) // RANDOM_EVERY
+        trainer, has_model = strategy.trainer, len(self.classes) >= 2
+        if name == "random":
+            num_random = k
+        elif k and not has_model and not isinstance(trainer, FrozenTrainer):
+            say(f"{name} needs labels of two classes, so these images are drawn at random.")
+            num_random = k
         random = keys.generator(keys.derive(key, "random")).choice(free, num_random, replace=False)
         free, k = np.setdiff1d(free, random), k - num_random
         if not k:
             return free[:0], random
-        if len(self.classes) >= 2:
-            strategy, fit = self._strategy, self._fit(self.pool)
-        elif isinstance(trainer := self._strategy.trainer, FrozenTrainer):
-            # With nothing to be unsure of yet, cover the pool.
-            settings = dataclasses.replace(self.settings, strategy=Strategy("coverage"))
-            strategy = build_strategy(settings, 1, self.cache)
-            fit = Fit(
-                trainer.untrained(self.pool.images.shape[1:]), NO_VIEWS, settings.augment, {}, {}
-            )
+        if has_model:
+            fit = self._fit(self.pool)
         else:
-            return keys.generator(key).choice(free, k, replace=False), random
+            assert isinstance(trainer, FrozenTrainer)
+            if strategy.selector.needs_logits:
+                say(f"{name} needs labels of two classes, so these images are chosen by coverage.")
+                settings = dataclasses.replace(self.settings, strategy=Strategy("coverage"))
+                strategy = build_strategy(settings, 1, self.cache)
+            model = trainer.untrained(self.pool.images.shape[1:])
+            fit = Fit(model, NO_VIEWS, self.settings.augment, {}, {})
         candidates = shortlisted(key, free, k, self.settings.budget.candidates)
-        return self._select_unlike(key, strategy, fit, candidates, k), random
+
+        def rank(rows: Indices, count: int) -> Indices:
+            query = checked_query(
+                keys.derive(key, 0), strategy, self.pool, fit, candidates[rows], count
+            )
+            if query.state:
+                raise UserError(
+                    f"{name} keeps a state from query to query, which needs a pool that never "
+                    "changes, so it works in run only. Choose another strategy.name."
+                )
+            return np.searchsorted(candidates, query.indices)
+
+        features = scanner(fit.model, self.pool.images, candidates).originals().features
+        return candidates[without_near_duplicates(rank, unit_norm(features), k)], random
 
     def estimate(self, random: Sequence[str]) -> Estimate | None:
         """The accuracy on the labeled ones of `random`, each judged by a model that never saw it.
@@ -136,29 +155,3 @@ class Learner:
 
     def _fit(self, pool: Pool) -> Fit:
         return self._strategy.fit(keys.derive(jax.random.key(self.settings.seed), "fit"), pool, {})
-
-    def _select_unlike(
-        self, key: Key, strategy: Campal, fit: Fit, candidates: Indices, k: int
-    ) -> Indices:
-        """The strategy's picks, with each near-duplicate of an earlier one replaced."""
-        features = unit_norm(scanner(fit.model, self.pool.images, candidates).originals().features)
-        kept: list[int] = []
-        unlike = np.ones(len(candidates), bool)
-        for attempt in range(_TRIES + 1):
-            # Where all that is left is alike, the batch is still filled.
-            is_last = attempt == _TRIES or not unlike.any()
-            offered = np.flatnonzero(unlike)
-            if is_last and len(offered) < k - len(kept):
-                offered = np.delete(np.arange(len(candidates)), kept)
-            count = min(k - len(kept), len(offered))
-            query = strategy.select(
-                keys.derive(key, attempt), self.pool, fit, candidates[offered], count
-            )
-            for row in np.searchsorted(candidates, query.indices):
-                if unlike[row] or is_last:
-                    kept.append(row)
-                    unlike &= np.einsum("nd,d->n", features, features[row]) < NEAR_DUPLICATE
-                    unlike[row] = False
-            if len(kept) == k:
-                break
-        return candidates[kept]

@@ -4,13 +4,15 @@ Each line is one command's event, so a crash leaves that command wholly recorded
 """
 
 import dataclasses
-import datetime
 import json
 import os
+import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from campal_jax import files
 from campal_jax.errors import UserError
+from campal_jax.labeling.rows import iso, timestamp
 
 FILE_NAME, FORMAT_VERSION = "labels.jsonl", 1
 
@@ -29,7 +31,22 @@ class Answer(NamedTuple):
     id: str
     path: str
     label: str | None
-    time: str = ""  # When it was given, if its file says so.
+    time: str = ""  # When it was given, in ISO 8601.
+
+
+class Decision(NamedTuple):
+    """An answer in an image's history: when it was given, and in which file."""
+
+    label: str | None
+    time: float
+    file: str
+
+
+class Holder(NamedTuple):
+    """The picture that the person has known under a path `since` some time."""
+
+    id: str
+    since: float
 
 
 @dataclasses.dataclass
@@ -41,7 +58,8 @@ class Log:
     rounds: list[list[Question]] = dataclasses.field(default_factory=list)
     answers: dict[str, Answer] = dataclasses.field(default_factory=dict)
     sources: set[str] = dataclasses.field(default_factory=set)
-    timed: set[tuple[str, str]] = dataclasses.field(default_factory=set)
+    history: dict[str, list[Decision]] = dataclasses.field(default_factory=dict)  # By id.
+    holders: dict[str, list[Holder]] = dataclasses.field(default_factory=dict)  # By path.
     num_events: int = 0
     started: str = ""
 
@@ -73,14 +91,14 @@ class Log:
         return log
 
     def add(self, **event: Any) -> None:
-        """Appends an event: any of `classes`, `questions`, and `answers` with their `source`."""
-        now = datetime.datetime.now(datetime.UTC).isoformat(timespec="seconds")
+        """Appends an event: any of `classes`, `questions`, `renamed`, and `answers` by `file`."""
+        now = iso(time.time())
         event = {"format_version": FORMAT_VERSION, "number": self.num_events, "time": now} | {
             name: [x._asdict() for x in value] if name in ("questions", "answers") else value
             for name, value in event.items()
             if value
         }
-        with self.path.open("a+b") as file:
+        with files.writing(self.path), self.path.open("a+b") as file:
             # After a write that was cut short, start on a line of our own.
             file.seek(max(file.tell() - 1, 0))
             start = b"" if file.read(1) in (b"", b"\n") else b"\n"
@@ -100,12 +118,38 @@ class Log:
         self.classes += event.get("classes", [])
         if "source" in event:
             self.sources.add(event["source"])
-        if "questions" in event:
-            self.rounds.append([Question(**fields) for fields in event["questions"]])
+        now, questions = timestamp(event["time"]) or 0, event.get("questions", [])
+        if questions:
+            self.rounds.append([Question(**fields) for fields in questions])
+        for path, id_ in (
+            {x["path"]: x["id"] for x in questions} | event.get("renamed", {})
+        ).items():
+            self.holders.setdefault(path, []).append(Holder(id_, now))
+        file = event.get("file") or event.get("source", "")
         for answer in (Answer(**fields) for fields in event.get("answers", [])):
             self.answers[answer.id] = answer
-            if answer.time:
-                self.timed.add((answer.id, answer.time))
+            decision = Decision(answer.label, timestamp(answer.time) or now, file)
+            self.history.setdefault(answer.id, []).append(decision)
+            # Only a query tells the person of a path's new picture, so an answer never does.
+            self.holders.setdefault(answer.path, [Holder(answer.id, now)])
+
+    def changes(self, answers: list[Answer]) -> list[Answer]:
+        """Those of `answers` that differ from the standing ones."""
+        return [
+            x for x in answers if x.id not in self.answers or x.label != self.answers[x.id].label
+        ]
+
+    def holder(self, path: str, moment: float) -> str | None:
+        """The picture that the person knew under `path` at that moment, if they know the path."""
+        held = self.holders.get(path, [])
+        return next((x.id for x in reversed(held) if x.since <= moment or x is held[0]), None)
+
+    def gave(self, file: str, path: str, label: str | None) -> set[str]:
+        """The pictures, of all that `path` has held, to which `file` gave `label`."""
+        ids = {x.id for x in self.holders.get(path, ())}
+        return {
+            i for i in ids for x in self.history.get(i, ()) if (x.file, x.label) == (file, label)
+        }
 
     @property
     def labels(self) -> dict[str, str]:

@@ -9,23 +9,25 @@ from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
 from campal_jax import files, progress, records
+from campal_jax.config.unused import unused_settings
 from campal_jax.data.folder import Folder
 from campal_jax.errors import UserError
 from campal_jax.files import PathLike, as_path
-from campal_jax.labeling import answers, questions
-from campal_jax.labeling.log import Log
-from campal_jax.labeling.predictions import Prediction, predict_images
+from campal_jax.labeling import predictions, questions
+from campal_jax.labeling.answers import Given
+from campal_jax.labeling.classes import SKIP, Classes
+from campal_jax.labeling.decisions import new_decisions
+from campal_jax.labeling.log import Answer, Log
+from campal_jax.labeling.predictions import Prediction
 from campal_jax.labeling.session import Session
 from campal_jax.labeling.setup import Setup, scan
 from campal_jax.labeling.status import Status
 from campal_jax.learn.classifier import Classifier
 from campal_jax.learn.feature_cache import FeatureCache
 from campal_jax.learn.model_file import model_bytes
-from campal_jax.spreadsheet import csv_bytes
 
 MOST_QUESTIONS = 2000
 _SECONDS_OF_PATIENCE = 5
-_NOTES_SHOWN = 50
 
 
 class Project:
@@ -44,7 +46,7 @@ class Project:
         config: ConfigDict | None = None,
         overrides: Mapping[str, Any] | None = None,
     ) -> list[str]:
-        """Writes `query.html` and `query.csv` for `count` images, and returns their paths.
+        """Writes `query.html`, `.xlsx` and `.csv` for `count` images, and returns their paths.
 
         Open questions come first. The first call needs `images`; later ones remember it, and the
         count, the `config` and its `overrides`.
@@ -54,16 +56,16 @@ class Project:
         changes = {**(overrides or {}), **({"budget.query": count} if count else {})}
         with self._session(images, config, changes) as session:
             log, count = session.log, min(session.setup.settings.budget.query, MOST_QUESTIONS)
-            session.protect(self.workdir / questions.SHEET)
-            new_classes, asked = (
-                answers.Classes(log.classes, classes).new,
-                session.pending()[:count],
-            )
-            new = session.choose(count - len(asked))
-            if new or new_classes:
-                log.add(classes=new_classes, questions=new)
+            for sheet in (questions.SHEET, questions.WORKBOOK):
+                session.protect(self.workdir / sheet)
+            new_classes, asked = Classes(log.classes, classes).new, session.pending()[:count]
+            if config or overrides:
+                self._report(unused_settings(session.setup.settings, in_project=True))
+            new, renamed = session.choose(count - len(asked), self._say), session.renamed()
+            if new or new_classes or renamed:
+                log.add(classes=new_classes, questions=new, renamed=renamed)
             session.setup.save(self.workdir)
-            contents = questions.question_files(session.folder.root, asked + new, log)
+            contents = questions.question_files(session.folder, asked + new, log)
             for name, content in contents.items():
                 files.write_whole(self.workdir / name, content)
         if not asked + new:
@@ -71,7 +73,8 @@ class Project:
         else:
             self._say(
                 f"{len(asked + new)} images to label, {len(asked)} of them from earlier queries.\n"
-                f"Open {self.workdir / questions.PAGE}, or fill in {questions.SHEET} beside it.\n"
+                f"Open {self.workdir / questions.PAGE}, or fill in {questions.WORKBOOK} or "
+                f"{questions.SHEET} beside it.\n"
                 f"Then run: label --workdir={self.workdir} --file=ANSWERS.csv"
             )
         return [question.path for question in asked + new]
@@ -88,22 +91,18 @@ class Project:
         The label "skip" sets an image aside. `classes` confirms names that look like slips.
         """
         with self._session(images) as session:
-            log, known = session.log, answers.Classes(session.log.classes, classes)
-            given, source = session.read(file, known)
+            log, known = session.log, Classes(session.log.classes, classes)
+            given = session.read(file, known)
             session.setup.save(self.workdir)
-            changed = answers.changes(given, log)
-            if changed and source in log.sources:
-                self._say(
-                    f"This file was taken before, and {len(changed)} of its answers corrected "
-                    "since. The corrections stay. To undo them, save the file again."
-                )
-                return 0
-            before = log.labels
-            if changed or known.new:
-                log.add(classes=known.new, answers=changed, source=source)
+            decisions = new_decisions(given, log)
+            changed, before = log.changes(decisions), log.labels
+            if decisions or known.new:
+                origin = {"file": given.file, "source": given.source} if given.file else {}
+                log.add(classes=known.new, answers=decisions, **origin)
+            self._report(given.notes)
             self._report([f"New class: {name}" for name in known.new])
-            corrected = (answer for answer in changed if answer.id in before)
-            self._report([f"Corrected {x.path}: {before[x.id]} to {x.label}" for x in corrected])
+            self._report([f"Read {x!r} as {name!r}." for x, name in known.respelled.items()])
+            self._report_conflicts(given, changed, before, session)
             skips = sum(answer.label is None for answer in changed)
             self._say(
                 f"Took {len(changed) - skips} labels and {skips} skips. "
@@ -113,7 +112,7 @@ class Project:
 
     def status(self) -> Status:
         """The counts, and the accuracy estimate."""
-        with self._session(quietly=True) as session:
+        with self._session(read_only=True) as session:
             log, paths = session.log, session.folder.paths
             counts = collections.Counter(x.label for x in log.answers.values() if x.id in paths)
             random = [question.id for question in log.questions if question.random]
@@ -123,7 +122,8 @@ class Project:
                 skipped=counts[None],
                 pending=len(session.pending()),
                 missing=len(log.labels.keys() - paths.keys()),
-                left_out=session.folder.notes(),
+                left_out=session.folder.left_out(),
+                notes=session.folder.notes(),
                 estimate=session.learner().estimate(random),
             )
 
@@ -135,31 +135,25 @@ class Project:
     def predict(
         self, out: PathLike | None = None, *, images: PathLike | None = None
     ) -> list[Prediction]:
-        """A label for each file of the project's folder, or of `images`; as CSV in `out`.
+        """A label for each file of the project's folder, or of `images`; as a table in `out`.
 
-        A label that the person gave stands, with a confidence of 1.
+        `images` is a folder or one file. A label that the person gave stands.
         """
-        if out and (path := as_path(out)).exists():
-            with path.open("rb") as file:
-                if file.readline(100).strip() not in (b"path,label,confidence", b""):
-                    raise UserError(f"{out} exists and holds no predictions. Give another --out.")
+        path = predictions.checked_output(out) if out else None
         with self._session() as session:
-            model, labels = self._saved_model(session), session.log.labels
+            if path and "guess" in predictions.header_of(path):
+                session.protect(path)
             folder = session.folder
             if images:
-                folder = Folder.scan(as_path(images), folder.entries)
-                self._report(folder.notes())
-            rest = [id_ for id_ in folder.paths if id_ not in labels]
-            found = predict_images(model, folder.pictures(rest, model.image_shape), rest)
-        by_id = {
-            x.path: x for x in (*found, *(Prediction(*given, 1.0) for given in labels.items()))
-        }
-        rows = [
-            by_id[e.digest]._replace(path=p) for p, e in folder.entries.items() if not e.problem
-        ]
-        if out:
-            cells = ((questions.path_cell(path), *others) for path, *others in rows)
-            files.write_whole(as_path(out), csv_bytes([Prediction._fields, *cells]))
+                place = as_path(images)
+                root, only = (place.parent, [place.name]) if place.is_file() else (place, None)
+                folder = Folder.scan(root, folder.entries, only)
+            model = self._saved_model(session)
+            if images:
+                self._report(folder.left_out() + folder.notes(model.scale))
+            rows = predictions.predict_folder(model, folder, session.log.labels)
+        if path:
+            files.write_whole(path, predictions.table_bytes(rows, folder, path))
             self._say(f"Wrote {len(rows):,} predictions to {out}.")
         return rows
 
@@ -169,18 +163,22 @@ class Project:
         images: PathLike | None = None,
         config: ConfigDict | None = None,
         changes: Mapping[str, Any] | None = None,
-        quietly: bool = False,
+        read_only: bool = False,
     ) -> Iterator[Session]:
-        """Locks the workdir, and reads it and the folder as they are now."""
+        """Reads the workdir and the folder as they are now, under the lock unless `read_only`.
+
+        A reader needs none, since the log only grows and all other files are replaced whole.
+        """
         Setup.read(self.workdir, images, config, changes)  # A mistake leaves no workdir behind.
+        lock = files.locked(self.workdir, _SECONDS_OF_PATIENCE)
         with (
-            files.locked(self.workdir, _SECONDS_OF_PATIENCE),
+            contextlib.nullcontext() if read_only else lock,
             progress.recording(self._verbose),
             FeatureCache(self.workdir / "cache") as cache,
         ):
             setup, log = Setup.read(self.workdir, images, config, changes), Log.read(self.workdir)
             folder = scan(setup.images, self.workdir / "cache")
-            self._report([] if quietly else folder.notes())
+            self._report([] if read_only else folder.left_out() + folder.notes())
             yield Session(setup, folder, log, cache)
 
     def _saved_model(self, session: Session) -> Classifier:
@@ -188,11 +186,29 @@ class Project:
         files.write_whole(self.workdir / records.MODEL, model_bytes(model, whole=False))
         return model
 
+    def _report_conflicts(
+        self, given: Given, changed: list[Answer], before: Mapping[str, str], session: Session
+    ) -> None:
+        """Names each answer that replaced a label, lost to one, or is for a file that has gone."""
+        labels = session.log.labels
+        self._report(
+            [f"Corrected {x.path}: {before[x.id]} to {x.label}" for x in changed if x.id in before]
+        )
+        lost = [x for x in given.answers.values() if x.label != labels.get(x.id)]
+        self._report([f"Kept {x.path} as {labels[x.id]}, not {x.label or SKIP}" for x in lost])
+        if lost:
+            self._say(
+                "An old answer never undoes a later one, nor a skip a label. To change a label "
+                "back, give its row in a new file of its own."
+            )
+        gone = (x.path for x in changed if x.id not in session.folder.paths)
+        self._report(
+            [f"{path} has since been edited or removed; its answer is kept." for path in gone]
+        )
+
     def _report(self, notes: list[str]) -> None:
-        for note in notes[:_NOTES_SHOWN]:
+        for note in progress.abridged(notes):
             self._say(note)
-        if len(notes) > _NOTES_SHOWN:
-            self._say(f"And {len(notes) - _NOTES_SHOWN:,} more.")
 
     def _say(self, line: str) -> None:
         if self._verbose:

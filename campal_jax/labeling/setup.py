@@ -13,11 +13,14 @@ from ml_collections import ConfigDict
 from campal_jax import files, records
 from campal_jax.config.recipes import get_config, to_config, to_settings
 from campal_jax.data.folder import Entry, Folder
+from campal_jax.data.pictures import Range
 from campal_jax.errors import UserError
-from campal_jax.settings import Settings, changed
+from campal_jax.models import is_frozen
+from campal_jax.settings import Settings, changed, differences
 from campal_jax.strategies import check_names, strategy_type
 
 FILE_NAME, FORMAT_VERSION = "project.json", 1
+_FOR_RUNS_ONLY = ("data.name", "data.path", "data.holdout", "budget.growth")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,8 +39,9 @@ class Setup:
         changes: Mapping[str, Any] | None,
     ) -> "Setup":
         """The stored setup, or a new one, with whatever the caller gives in its place."""
-        places = [files.as_path(images)] if images else []
-        if (path := workdir / FILE_NAME).exists():
+        places, changes = [files.as_path(images)] if images else [], changes or {}
+        remembered = (path := workdir / FILE_NAME).exists() and not config
+        if path.exists():
             try:
                 stored = json.loads(path.read_bytes())
                 if stored["format_version"] > FORMAT_VERSION:
@@ -55,25 +59,40 @@ class Setup:
             )
         if not places:
             raise UserError(f"{workdir} holds no project yet. Start one with query --images=DIR.")
+        if places[0].is_file():
+            raise UserError(f"--images must name a folder, but {places[0]} is a file.")
         if not (found := next(filter(Path.is_dir, places), None)):
             raise UserError(
                 f"The image folder {places[0]} does not exist. If it has moved, give its new place "
                 "once, as in query --images=DIR."
             )
-        return cls(found.resolve(), _checked(to_settings(config or get_config("photos"), changes)))
+        settings = to_settings(config or get_config("photos"), changes)
+        if remembered and "model.weights" not in changes and not is_frozen(settings.model):
+            settings = changed(settings, {"model.weights": ""})  # They were another backbone's.
+        return cls(found.resolve(), _checked(settings, changes))
 
     def save(self, workdir: Path) -> None:
         """Makes this the setup of later calls."""
+        try:
+            relative = os.path.relpath(self.images, workdir.resolve())
+        except ValueError:  # On Windows, no relative path leads to another drive.
+            relative = str(self.images)
         stored = {
             "format_version": FORMAT_VERSION,
             "images": str(self.images),
-            "images_from_workdir": os.path.relpath(self.images, workdir.resolve()),
+            "images_from_workdir": relative,
         }
         content = json.dumps(stored | dataclasses.asdict(self.settings), indent=2)
         files.write_whole(workdir / FILE_NAME, content.encode())
 
 
-def _checked(settings: Settings) -> Settings:
+def _checked(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    for key, (_, value) in differences(Settings(), settings).items():
+        if key in changes and key in _FOR_RUNS_ONLY:
+            raise UserError(
+                f"{key}={value} is for run. A project takes its images from --images, and the "
+                "size of each query from --count."
+            )
     check_names(settings)
     if strategy_type(settings.strategy.name).remembers:
         raise UserError(
@@ -88,10 +107,13 @@ def _checked(settings: Settings) -> Settings:
 
 def scan(root: Path, cache: Path) -> Folder:
     """The folder as it is now. `cache` remembers its files, so that only new ones are read."""
-    index, earlier = cache / "files.json", {}
+    index, earlier = cache / "entries.json", {}
     with contextlib.suppress(OSError, ValueError, TypeError):
-        earlier = {path: Entry(*entry) for path, entry in json.loads(index.read_bytes()).items()}
+        earlier = {
+            path: Entry(*fields)._replace(range=values and Range(*values))
+            for path, (*fields, values) in json.loads(index.read_bytes()).items()
+        }
     folder = Folder.scan(root, earlier)
     if folder.entries != earlier:
-        files.write_whole(index, json.dumps(folder.entries).encode())
+        files.write_cache(index, json.dumps(folder.entries).encode())
     return folder

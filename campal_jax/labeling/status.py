@@ -15,6 +15,7 @@ class Status:
     pending: int
     missing: int  # Labeled once, and no longer in the folder.
     left_out: list[str]
+    notes: list[str]
     estimate: Estimate | None
 
     @property
@@ -42,4 +43,4 @@ class Status:
                 f"{FEWEST_FOR_AN_ESTIMATE} of the images that query draws at random, "
                 f"one in {RANDOM_EVERY}."
             )
-        return "\n".join(lines + self.left_out)
+        return "\n".join(lines + self.left_out + self.notes)

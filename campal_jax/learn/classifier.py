@@ -12,6 +12,7 @@ import numpy as np
 from campal_jax import parallel
 from campal_jax.arrays import as_images
 from campal_jax.augment.views import PoolViews, Requests, tile_size
+from campal_jax.data.pictures import Scale
 from campal_jax.errors import UserError
 from campal_jax.models import Backbone
 from campal_jax.types import Images, Outputs
@@ -37,6 +38,7 @@ class Classifier:
     variables: Any = dataclasses.field(repr=False)
     image_shape: tuple[int, ...]
     class_names: tuple[str, ...] = ()
+    scale: Scale = dataclasses.field(default_factory=dict)  # That of its 16-bit and float files.
 
     @property
     def batch_size(self) -> int:

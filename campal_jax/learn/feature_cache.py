@@ -67,4 +67,4 @@ class FeatureCache:
             rows = [(digest, self._known[model][digest]) for digest in digests]
             columns = [("digest", f"V{len(digests[0])}"), ("features", "f4", rows[0][1].shape)]
             np.save(content := io.BytesIO(), np.array(rows, columns))
-            files.write_whole(self._folder / f"{model}_{uuid.uuid4().hex}.npy", content.getvalue())
+            files.write_cache(self._folder / f"{model}_{uuid.uuid4().hex}.npy", content.getvalue())

@@ -12,10 +12,12 @@ from scipy import optimize, special
 
 from campal_jax import hosts, keys, parallel
 from campal_jax.augment.views import PoolViews, Requests
+from campal_jax.errors import UserError
 from campal_jax.learn.batches import Examples
 from campal_jax.learn.classifier import Classifier
 from campal_jax.learn.feature_cache import FeatureCache, Features
 from campal_jax.learn.losses import Targets
+from campal_jax.learn.objective import Loss, Objective
 from campal_jax.learn.scan import Scanner
 from campal_jax.learn.train import Trained, Trainer
 from campal_jax.models.pretrained import Frozen, Trunk
@@ -77,7 +79,7 @@ class FrozenClassifier(Classifier):
 
     def _cached(self, images: Images, rows: Indices) -> Features:
         return self.cache.get(
-            self.trunk.name,
+            self.trunk.features_name,
             _digests(images, rows),
             lambda new: self._embed(lambda tile: parallel.take(images, tile), rows[new]),
         )
@@ -129,10 +131,25 @@ class FrozenTrainer(Trainer):
 
     cache: FeatureCache = dataclasses.field(default_factory=FeatureCache)
 
+    def __post_init__(self) -> None:
+        objective, name = self.objective, self.backbone.config.name
+        is_plain = type(objective) is Objective and objective.loss == Loss()
+        if not is_plain or self.config.loss != "cross_entropy":
+            culprit = "train.loss" if is_plain else f"The objective {type(objective).__name__}"
+            raise UserError(
+                f"{culprit} cannot take effect: {name} is frozen, and its last layer is fitted by "
+                "logistic regression. Change that, or set model.name to fast_net or resnet18."
+            )
+
     def untrained(self, image_shape: tuple[int, ...]) -> FrozenClassifier:
         """The backbone without a last layer."""
         assert isinstance(self.backbone, Frozen)
-        trunk = self.backbone.load_trunk()
+        if (trunk := self.backbone.load_trunk()).unused:
+            config = self.backbone.config
+            raise UserError(
+                f"model.weights holds a larger net than {config.name}, which has no place for "
+                f"{trunk.unused[0]} and {len(trunk.unused) - 1} more. Give the weights of that net."
+            )
         return FrozenClassifier(self.backbone, {}, image_shape, trunk=trunk, cache=self.cache)
 
     def fit(self, key: Key, examples: Examples, fraction: float = 1.0) -> Trained:

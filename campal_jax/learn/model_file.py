@@ -2,12 +2,13 @@
 
 import dataclasses
 import json
+import warnings
 from typing import Any
 
 import jax
 from flax import serialization
 
-from campal_jax import files, parallel, settings
+from campal_jax import files, parallel, settings, source_code
 from campal_jax.errors import UserError
 from campal_jax.learn.classifier import Classifier
 from campal_jax.learn.frozen import FrozenClassifier
@@ -20,11 +21,14 @@ FORMAT_VERSION = 1
 
 def model_bytes(model: Classifier, whole: bool) -> bytes:
     """The content of a model file. Unless `whole`, it only names pretrained weights."""
+    name = model.backbone.config.name
     stored: dict[str, Any] = {
         "format_version": FORMAT_VERSION,
         "model": json.dumps(dataclasses.asdict(model.backbone.config)),
         "class_names": list(model.class_names),
         "image_shape": list(model.image_shape),
+        "scale": {depth: list(map(float, ends)) for depth, ends in model.scale.items()},
+        "code": source_code.fingerprint(name) if ":" in name else "",
         "variables": jax.device_get(model.variables),
     }
     if isinstance(model, FrozenClassifier):
@@ -57,11 +61,16 @@ def load_model(workdir: files.PathLike) -> Classifier:
     names, shape = tuple(stored["class_names"]), tuple(stored["image_shape"])
     backbone = backbone_class(config.name)(len(names), config)
     variables = parallel.replicate(stored["variables"])
+    scale = {depth: (black, white) for depth, (black, white) in stored.get("scale", {}).items()}
+    if stored.get("code") and stored["code"] != source_code.fingerprint(config.name):
+        warnings.warn(
+            f"The source of {config.name} has changed since {path} was saved.", stacklevel=2
+        )
     if not isinstance(backbone, Frozen):
-        return Classifier(backbone, variables, shape, names)
+        return Classifier(backbone, variables, shape, names, scale)
     if stored["checkpoint"]:
         trunk = Trunk.parse(backbone.net_type, stored["checkpoint"], config.resolution)
     elif (trunk := backbone.load_trunk()).name != stored["trunk"]:
         source = config.weights or backbone.published
         raise UserError(f"The weights at {source} are not those that {path} was trained on.")
-    return FrozenClassifier(backbone, variables, shape, names, trunk=trunk)
+    return FrozenClassifier(backbone, variables, shape, names, scale, trunk=trunk)

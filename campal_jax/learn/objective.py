@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import flax.linen as nn
 import jax
@@ -61,8 +61,6 @@ class Objective:
 
     loss: Loss = dataclasses.field(default_factory=Loss)
     dropout: float = 0.0
-    # Whether it can be met by the last layer alone, which is all that a frozen backbone trains.
-    fits_frozen: ClassVar[bool] = True
 
     def init_helpers(self, key: Key, net: Net, images: Images) -> Any:
         """The helpers' first weights. Adam trains them on the gradient of the one loss."""

@@ -48,4 +48,6 @@ def optimizer(train: settings.Train, progress: Numeric) -> optax.GradientTransfo
 
 def _keep_norm(update: jax.Array, kernel: jax.Array) -> jax.Array:
     """Also rescales to a norm of 1 a filter. Under BatchNorm that takes weight decay's place."""
-    return update + kernel * (jnp.sqrt(kernel.shape[-1]) / jnp.linalg.norm(kernel.ravel()) - 1)
+    norm = jnp.linalg.norm(kernel.ravel())
+    # A kernel that starts at zero has no direction to keep.
+    return update + kernel * (jnp.sqrt(kernel.shape[-1]) / jnp.where(norm > 0, norm, 1) - 1)

@@ -74,21 +74,7 @@ class Scanner:
     def _classify(self, requests: Requests) -> Outputs:
         if isinstance(self.predict, Classifier):
             return self.predict.on_views(self.views, requests)
-        images = self.views.render(requests)
-        return _as_outputs(self.predict(images), len(images))
-
-
-def _as_outputs(result: object, count: int) -> Outputs:
-    """Checks what a user's function returned. Without features, the probabilities stand in."""
-    parts = [
-        jnp.asarray(x, jnp.float32) for x in (result if isinstance(result, tuple) else [result])
-    ]
-    if len(parts) not in (1, 2) or any(x.ndim != 2 or len(x) != count for x in parts):
-        raise UserError(
-            f"For {count} images the model must return logits [{count}, classes], or those and "
-            f"features [{count}, size], but it returned {[list(x.shape) for x in parts]}."
-        )
-    return Outputs(parts[0], parts[1] if len(parts) == 2 else jax.nn.softmax(parts[0]))
+        return Outputs(*self.predict(self.views.render(requests)))
 
 
 @jax.jit(static_argnums=1)

@@ -4,7 +4,7 @@ import numpy as np
 
 from campal_jax import keys, settings
 from campal_jax.pool import Pool
-from campal_jax.strategies.base import NO_VIEWS, Fit, Query, State, Strategy
+from campal_jax.strategies.base import NO_VIEWS, Fit, Query, State, Strategy, checked_picks
 from campal_jax.types import Indices, Key
 
 
@@ -23,7 +23,15 @@ def run_cycle(
         no_views = np.empty((0, 1, *pool.images.shape[1:]), np.uint8)
         return fit, Query(candidates, NO_VIEWS, no_views, fit.state)
     k = min(k, len(candidates))
-    return fit, strategy.select(keys.derive(key, "select"), pool, fit, candidates, k)
+    return fit, checked_query(keys.derive(key, "select"), strategy, pool, fit, candidates, k)
+
+
+def checked_query(
+    key: Key, strategy: Strategy, pool: Pool, fit: Fit, candidates: Indices, k: int
+) -> Query:
+    """The strategy's query, which is refused unless it names `k` distinct `candidates`."""
+    query = strategy.select(key, pool, fit, candidates, k)
+    return query._replace(indices=checked_picks(query.indices, candidates, k, strategy))
 
 
 def shortlisted(key: Key, unlabeled: Indices, k: int, size: int) -> Indices:

@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 
 from campal_jax import hosts, keys, parallel, progress, records
 from campal_jax.config.recipes import to_settings
+from campal_jax.config.unused import unused_settings
 from campal_jax.data import Dataset, load_dataset
 from campal_jax.files import PathLike, as_path
 from campal_jax.learn.feature_cache import FeatureCache
@@ -91,7 +92,7 @@ class Experiment:
                         self._write_report(history)
             if not history[-1]["queried"]:
                 self._say(
-                    f"The pool is exhausted: all {len(dataset.x_train):,} images are labeled."
+                    f"The pool is exhausted: all {history[-1]['num_labeled']:,} images are labeled."
                 )
             self._write_report(history)
             self._say(f"Report: {store.folder / records.REPORT}")
@@ -111,10 +112,8 @@ class Experiment:
             return
         root, budget, store = jax.random.key(self.settings.seed), self.settings.budget, self.store
         strategy = build_strategy(self.settings, len(dataset.class_names), self.cache)
-        pool, test_images = (
-            Pool(parallel.resident(dataset.x_train)),
-            parallel.resident(dataset.x_test),
-        )
+        pool = Pool(parallel.resident(dataset.x_train), withheld=dataset.withheld)
+        test_images = parallel.resident(dataset.x_test)
         for metrics in history:
             pool = pool.reveal(metrics["added"], dataset.y_train[metrics["added"]])
         first = first_query(keys.derive(root, "first"), pool, budget)
@@ -129,7 +128,9 @@ class Experiment:
                 with progress.phase("test"):
                     predicted = np.argmax(fit.model(test_images).logits, -1)
                 with progress.phase("save"):
-                    model = dataclasses.replace(fit.model, class_names=dataset.class_names)
+                    model = dataclasses.replace(
+                        fit.model, class_names=dataset.class_names, scale=dataset.scale
+                    )
                     store.write(records.MODEL, model_bytes(model, whole=False))
                     if len(query.views):
                         store.write(views_file(cycle), view_sheet(query.views))
@@ -178,7 +179,8 @@ def _opening(settings: Settings, dataset: Dataset, folder: Path, done: int) -> s
         f"{title(settings)}: {len(dataset.x_train):,} images, {len(dataset.class_names)} classes, "
         f"{jax.device_count()} x {jax.devices()[0].device_kind}. "
         + (f"Resuming {folder} after cycle {done}." if done else f"Writing {folder}.")
-        + "".join(f"\n{note}" for note in dataset.notes)
+        + "".join(f"\n{note}" for note in unused_settings(settings))
+        + "".join(f"\n{note}" for note in progress.abridged(dataset.all_notes()))
     )
 
 

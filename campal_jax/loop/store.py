@@ -13,15 +13,16 @@ from pathlib import Path
 import jax
 from flax import serialization
 
-from campal_jax import __version__, files, hosts
+from campal_jax import __version__, files, hosts, source_code
 from campal_jax.data import Dataset
 from campal_jax.errors import UserError
+from campal_jax.models import Frozen, backbone_class, is_frozen
 from campal_jax.records import CONFIG, FORMAT_VERSION, METRICS, Metrics, Record, stored_settings
 from campal_jax.settings import Settings, differences
 from campal_jax.strategies.base import State
 
 # The data is judged by its fingerprint, so it may move; more cycles extend a run.
-_MAY_CHANGE = ("data.path", "budget.cycles")
+_MAY_CHANGE = ("data.path", "data.image_size", "budget.cycles")
 
 
 class Store(Record):
@@ -48,10 +49,11 @@ class Store(Record):
             return
         before = stored_settings(stored)
         shortened = settings.budget.cycles < before.budget.cycles
+        free = _MAY_CHANGE if is_frozen(settings.model) else (*_MAY_CHANGE, "model.weights")
         changes = [
             f"{key} was {old!r}, is {new!r}"
             for key, (old, new) in differences(before, settings).items()
-            if key not in _MAY_CHANGE or (key == "budget.cycles" and shortened)
+            if key not in free or (key == "budget.cycles" and shortened)
         ]
         if changes:
             raise UserError(
@@ -59,27 +61,44 @@ class Store(Record):
                 f"--workdir, or continue that run with --config={self.folder / CONFIG}."
             )
 
-    def begin(self, settings: Settings, dataset: Dataset) -> None:
-        """Records what the run is, unless the workdir holds a run on other data."""
-        stored, fingerprint = self.read_config(), dataset.fingerprint
+    def check_inputs(self, settings: Settings, dataset: Dataset) -> dict[str, str]:
+        """Refuses to continue a run on other data, code or weights. Returns `sources`."""
+        stored, fingerprint, sources = self.read_config(), dataset.fingerprint, _sources(settings)
         if hosts.from_first(lambda: fingerprint) != fingerprint:
             raise UserError("This host has other data than the first one. Give all the same files.")
-        if stored and stored["data_fingerprint"] != fingerprint:
+        if not stored:
+            return sources
+        if [stored["data_fingerprint"], *stored["class_names"]] != [
+            fingerprint,
+            *dataset.class_names,
+        ]:
             raise UserError(
-                f"{self.folder} holds a run on other data: the images or labels have changed "
-                "since. Restore them, or give a new --workdir."
+                f"{self.folder} holds a run on other data: the images, labels or class names have "
+                "changed since. Restore them, or give a new --workdir."
             )
+        if edited := [x for x, old in stored.get("sources", {}).items() if sources.get(x) != old]:
+            raise UserError(
+                f"{self.folder} holds a run with another version of {' and '.join(edited)}: its "
+                "source has changed since. Restore it, or give a new --workdir. If the change "
+                f'alters no result, delete "sources" in {CONFIG} there.'
+            )
+        return sources
+
+    def begin(self, settings: Settings, dataset: Dataset) -> None:
+        """Records what the run is, after `check_inputs`."""
         packages = ("jax", "flax", "optax", "dm-pix", "numpy")
-        facts = stored or {
+        facts = self.read_config() or {
             "format_version": FORMAT_VERSION,
-            "data_fingerprint": fingerprint,
+            "data_fingerprint": dataset.fingerprint,
             "pool_size": len(dataset.x_train),
             "test_size": len(dataset.x_test),
             "class_names": dataset.class_names,
+            "notes": dataset.all_notes(),
             "device": {"kind": jax.devices()[0].device_kind, "count": jax.device_count()},
             "versions": {"campal_jax": __version__, "python": platform.python_version()}
             | {name: importlib.metadata.version(name) for name in packages},
         }
+        facts["sources"] = self.check_inputs(settings, dataset)
         self.write(CONFIG, json.dumps(facts | dataclasses.asdict(settings), indent=2).encode())
 
     def read_state(self, history: list[Metrics]) -> State:
@@ -102,6 +121,15 @@ class Store(Record):
         for outdated in (metrics["state"] for metrics in history[-2:-1] if "state" in metrics):
             if hosts.index() == 0:
                 (self.folder / outdated).unlink(missing_ok=True)
+
+
+def _sources(settings: Settings) -> dict[str, str]:
+    """A fingerprint of each piece of the user's own, and of the pretrained weights."""
+    names = (settings.strategy.name, settings.model.name, *settings.augment.operators)
+    found = {name: source_code.fingerprint(name) for name in names if ":" in name}
+    if isinstance(backbone := backbone_class(settings.model.name)(2, settings.model), Frozen):
+        found["model.weights"] = backbone.load_trunk().name
+    return found
 
 
 def views_file(cycle: int) -> str:

@@ -15,6 +15,8 @@ from campal_jax.files import PathLike, as_path
 from campal_jax.learn.feature_cache import FeatureCache
 from campal_jax.loop.experiment import Experiment
 from campal_jax.loop.store import Store, folder_name
+from campal_jax.models import natural_size
+from campal_jax.report.study_page import write_report
 from campal_jax.strategies import check_names
 
 
@@ -45,9 +47,11 @@ def sweep(
     """Runs what is not finished of `plan`, each run in a folder of `workdir` named by its settings.
 
     `overrides` change every run. `shard="I/N"` takes every Nth run, from number I, counted from 0.
-    A run that fails is reported, and the others go on.
+    A run that fails is reported, and the others go on. Unless it is one of several shards,
+    the sweep ends with its report.
     """
     root, runs = as_path(workdir), plan.plan(overrides, only)
+    start, shards = _parse_shard(shard)
     for run in runs:
         check_names(run.settings)
     load, cache = functools.lru_cache(4)(load_dataset), FeatureCache(root / "features")
@@ -57,6 +61,9 @@ def sweep(
         outcome = functools.partial(Outcome, run.name, run.settings.seed, store.folder)
         try:
             if records.is_finished(run.settings, store.read_metrics()):
+                store.check_inputs(
+                    run.settings, load(run.settings.data, natural_size(run.settings.model))
+                )
                 return outcome("skipped")
             if dry_run:
                 return outcome("planned")
@@ -72,15 +79,20 @@ def sweep(
 
     outcomes = []
     with hosts.together():
-        for outcome in map(attempt, _share(runs, shard)):
+        for outcome in map(attempt, runs[start::shards]):
             outcomes.append(outcome)
             if verbose and hosts.index() == 0:
                 print(outcome, flush=True)
+        is_whole = shards == 1 and not dry_run
+        if is_whole and hosts.index() == 0 and any(x.status != "failed" for x in outcomes):
+            page = write_report(root)
+            if verbose:
+                print(f"Report: {page}")
     return outcomes
 
 
-def _share(runs: list[PlannedRun], shard: str) -> list[PlannedRun]:
+def _parse_shard(shard: str) -> tuple[int, int]:
     match = re.fullmatch(r"\s*(\d+)\s*/\s*(\d+)\s*", shard)
     if not match or int(match[1]) >= int(match[2]):
         raise UserError(f"--shard must be I/N with I from 0 to N - 1, as in 0/4, but is {shard}.")
-    return runs[int(match[1]) :: int(match[2])]
+    return int(match[1]), int(match[2])

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, ClassVar
@@ -14,7 +15,7 @@ import numpy as np
 import safetensors.numpy
 from flax import traverse_util
 
-from campal_jax import parallel
+from campal_jax import parallel, source_code
 from campal_jax.errors import UserError
 from campal_jax.models.backbone import Backbone, compute_dtype
 from campal_jax.types import Images
@@ -55,30 +56,45 @@ class Trunk:
     net: PretrainedNet
     variables: Any = dataclasses.field(repr=False)
     checkpoint: bytes = dataclasses.field(repr=False)
+    unused: tuple[str, ...]  # The checkpoint's tensors that the net has no layer for.
 
     @functools.cached_property
     def name(self) -> str:
-        """Changes with anything that would change a feature."""
+        """Names the weights and the resolution."""
         return f"{hashlib.sha256(self.checkpoint).hexdigest()[:16]}_{self.net.resolution}"
+
+    @functools.cached_property
+    def features_name(self) -> str:
+        """Changes with anything that would change a feature: the weights, or the net's code."""
+        kind = type(self.net)
+        code = source_code.fingerprint(f"{kind.__module__}:{kind.__qualname__}")
+        return hashlib.sha256(f"{self.name} {kind.__qualname__} {code}".encode()).hexdigest()[:24]
 
     @classmethod
     def parse(cls, kind: type[PretrainedNet], checkpoint: bytes, resolution: int) -> "Trunk":
         """Reads a safetensors file in PyTorch's names and layouts."""
         net, tensors = kind.fitting(safetensors.numpy.load(checkpoint), resolution)
         shapes = jax.eval_shape(net.init, jax.random.key(0), np.zeros((1, 1, 1, 3), np.uint8))
+        left = dict(tensors)
         flat = {
-            path: _from_torch(tensors, ".".join(path[1:]), wanted.shape)
+            path: _take_from_torch(left, ".".join(path[1:]), wanted.shape)
             for path, wanted in traverse_util.flatten_dict(shapes).items()
         }
-        return cls(net, parallel.replicate(traverse_util.unflatten_dict(flat)), checkpoint)
+        variables = parallel.replicate(traverse_util.unflatten_dict(flat))
+        return cls(net, variables, checkpoint, tuple(sorted(filter(_AFFECTS_FEATURES.match, left))))
 
 
 _TORCH_NAMES = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 
+# All but a published classifier, and what only the pretraining used.
+_AFFECTS_FEATURES = re.compile(r"(?!(fc|head|classifier)\.|.*(num_batches_tracked|mask_token)$)")
 
-def _from_torch(tensors: Tensors, name: str, shape: tuple[int, ...]) -> np.ndarray:
+
+def _take_from_torch(
+    tensors: dict[str, np.ndarray], name: str, shape: tuple[int, ...]
+) -> np.ndarray:
     layer, dot, leaf = name.rpartition(".")
-    tensor = tensors[layer + dot + _TORCH_NAMES.get(leaf, leaf)].astype(np.float32)
+    tensor = tensors.pop(layer + dot + _TORCH_NAMES.get(leaf, leaf)).astype(np.float32)
     if leaf == "kernel":
         tensor = tensor.transpose(*range(2, tensor.ndim), 1, 0)
     if tensor.shape != shape:
@@ -99,13 +115,14 @@ class Frozen(Backbone):
     @nn.nowrap
     def load_trunk(self) -> Trunk:
         """The trunk, downloaded if need be."""
-        source = self.config.weights or self.published
-        return _load(self.net_type, source, self.config.resolution)  # type: ignore[arg-type]
+        path = _locate(self.config.weights or self.published)
+        stamp = path.stat().st_ino, path.stat().st_ctime_ns
+        return _load(self.net_type, path, stamp, self.config.resolution)  # type: ignore[arg-type]
 
 
 @functools.lru_cache(2)
-def _load(kind: type[PretrainedNet], source: str, resolution: int) -> Trunk:
-    path = _locate(source)
+def _load(kind: type[PretrainedNet], path: Path, stamp: object, resolution: int) -> Trunk:
+    """`stamp` changes with the file, so that the cache never outlives it."""
     try:
         return Trunk.parse(kind, path.read_bytes(), resolution)
     except (KeyError, safetensors.SafetensorError) as error:

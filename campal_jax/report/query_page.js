@@ -6,13 +6,13 @@ const STORE = `campal_jax ${store}`;
 const folded = (name) => name.normalize().toLowerCase();
 
 // Answers are kept by image, so those not yet handed in survive into the next query's page.
-let state = { answers: {}, classes: [], undo: [] };
+let state = { answers: {}, times: {}, classes: [], undo: [] };
 let current = 0;
 let canSave = true;
 
 function load() {
   try {
-    state = JSON.parse(localStorage.getItem(STORE)) ?? state;
+    state = { ...state, ...JSON.parse(localStorage.getItem(STORE)) };
   } catch {
     canSave = false;
   }
@@ -38,11 +38,17 @@ function nextOpen(start) {
   return order.find((place) => !state.answers[images[place].id]) ?? current;
 }
 
+// Each download repeats the earlier answers. Their times keep them from undoing a correction.
+function decide(id, label) {
+  state.answers[id] = label;
+  state.times[id] = new Date().toISOString();
+}
+
 function answer(label) {
   if (!images.length) return;
   const { id } = images[current];
   state.undo.push({ id, before: state.answers[id] });
-  state.answers[id] = label;
+  decide(id, label);
   save();
   show(nextOpen(current));
 }
@@ -50,7 +56,7 @@ function answer(label) {
 function undo() {
   const last = state.undo.pop();
   if (!last) return;
-  state.answers[last.id] = last.before;
+  decide(last.id, last.before);
   save();
   show(images.findIndex(({ id }) => id === last.id));
 }
@@ -94,8 +100,8 @@ function show(place) {
 function download() {
   // A leading quote keeps a spreadsheet from taking the text for a formula.
   const cell = (text) => `"${(/^'*\s*[=+\-@]/.test(text) ? "'" : "") + text.replaceAll('"', '""')}"`;
-  const rows = images.map(({ id, path }) => [path, state.answers[id] ?? "", id].map(cell).join(","));
-  const file = new Blob([["path,label,campal_id", ...rows, ""].join("\r\n")], { type: "text/csv" });
+  const rows = images.map(({ id, path }) => [path, state.answers[id] ?? "", id, state.times[id] ?? ""].map(cell).join(","));
+  const file = new Blob([["path,label,campal_id,updated_at", ...rows, ""].join("\r\n")], { type: "text/csv" });
   make("a", { href: URL.createObjectURL(file), download: "answers.csv" }).click();
 }
 

@@ -97,8 +97,12 @@ def read_study(root: Path) -> tuple[list[Panel], list[str]]:
             notes.append(f"{run.name} is unfinished: {done} of {cycles} cycles.")
         if run.history:
             arms = grouped.setdefault(run.config["data_fingerprint"], {})
-            first = arms.setdefault(_in_effect(run.settings), {}).setdefault(run.settings.seed, run)
-            if first is not run:
+            seeds = arms.setdefault(_in_effect(run.settings), {})
+            if other := next((x for x in seeds.values() if _other_sources(x, run)), None):
+                notes.append(
+                    f"{run.name} is left out: its code or weights differ from {other.name}'s."
+                )
+            elif (first := seeds.setdefault(run.settings.seed, run)) is not run:
                 notes.append(f"{run.name} is left out: it repeats the seed of {first.name}.")
     if not grouped:
         raise UserError(
@@ -106,6 +110,11 @@ def read_study(root: Path) -> tuple[list[Panel], list[str]]:
         )
     panels = [_panel([Arm(*item) for item in arms.items()]) for arms in grouped.values()]
     return sorted(panels, key=lambda p: (p.title, p.config["data_fingerprint"])), sorted(notes)
+
+
+def _other_sources(first: Run, second: Run) -> bool:
+    ours, theirs = (run.config.get("sources", {}) for run in (first, second))
+    return any(ours[name] != theirs[name] for name in ours.keys() & theirs.keys())
 
 
 def _read_runs(root: Path, notes: list[str]) -> list[Run]:

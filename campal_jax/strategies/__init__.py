@@ -76,17 +76,16 @@ def build_strategy(
     name, model = settings.strategy.name, settings.model
     kind, selector = strategy_type(name), build_selector(name, settings.strategy.aggregation)
     backbone = backbone_class(model.name)(num_classes, model)
-    if not is_frozen(model):
-        return kind(settings.augment, Trainer(backbone, settings.train), selector)
-    if not kind.objective.fits_frozen or settings.train.loss != "cross_entropy":
-        culprit = "train.loss=consistency" if kind.objective.fits_frozen else name
+    if is_frozen(model):
+        unsmoothed = dataclasses.replace(settings.train, label_smoothing=0)
+        trainer = FrozenTrainer(backbone, unsmoothed, kind.objective, cache=cache or FeatureCache())
+        return kind(settings.augment, trainer, selector)
+    if model.weights:
         raise UserError(
-            f"{culprit} trains the layers inside the net, but {model.name} is frozen. Change it, "
-            "or set model.name to fast_net or resnet18."
+            f"model.weights cannot take effect: {model.name} is trained from scratch. Leave it "
+            "empty, or set model.name to dinov2_small or resnet18_imagenet."
         )
-    unsmoothed = dataclasses.replace(settings.train, label_smoothing=0)
-    trainer = FrozenTrainer(backbone, unsmoothed, cache=cache or FeatureCache())
-    return kind(settings.augment, trainer, selector)
+    return kind(settings.augment, Trainer(backbone, settings.train), selector)
 
 
 def check_names(settings: Settings) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from jaxtyping import UInt8
 
 from campal_jax import settings
+from campal_jax.errors import UserError
 from campal_jax.learn.classifier import Classifier
 from campal_jax.learn.strength import Search
 from campal_jax.pool import Pool
@@ -46,3 +47,20 @@ class Strategy(Protocol):
 
     def select(self, key: Key, pool: Pool, fit: Fit, candidates: Indices, k: int) -> Query:
         """Chooses `k` distinct `candidates`, where 0 < k <= len(candidates)."""
+
+
+def checked_picks(picks: Any, offered: Indices, k: int, chooser: object) -> Indices:
+    """`picks` as an array, unless they are anything but `k` distinct ones of `offered`."""
+    rows = np.asarray(picks)
+    if rows.dtype.kind not in "iu" or rows.shape != (k,):
+        fault = f"{rows.dtype} values shaped {list(rows.shape)}"
+    elif len(strays := rows[~np.isin(rows, offered)]):
+        fault = f"{strays[0]}, which is none of them"
+    elif len(np.unique(rows)) < k:
+        fault = "a row more than once"
+    else:
+        return rows.astype(int)
+    raise UserError(
+        f"{type(chooser).__name__} must return {k} distinct rows of the {len(offered):,} "
+        f"candidates, as whole numbers, but returned {fault}."
+    )

@@ -48,8 +48,6 @@ class VaeGan(NamedTuple):
 class JointTraining(Objective):
     """The four players' losses as one sum, in which each reaches its own player's weights only."""
 
-    fits_frozen = False
-
     def init_helpers(self, key: Key, net: Net, images: Images) -> Any:
         """A new `VaeGan`."""
         x, (first, second, third) = images[:1] / 255, jax.random.split(key, 3)

@@ -7,6 +7,7 @@ import numpy as np
 
 from campal_jax import keys, parallel, progress, settings
 from campal_jax.augment.views import Augmenter, PoolViews, Requests
+from campal_jax.errors import UserError
 from campal_jax.learn.batches import Examples
 from campal_jax.learn.losses import virtual_loss_of
 from campal_jax.learn.objective import Loss, Objective
@@ -15,7 +16,7 @@ from campal_jax.learn.strength import Search, search_labeled, search_unlabeled, 
 from campal_jax.learn.train import Trainer
 from campal_jax.pool import Pool
 from campal_jax.strategies import randaugment
-from campal_jax.strategies.base import NO_VIEWS, SHOWN_PICKS, Fit, Query, State
+from campal_jax.strategies.base import NO_VIEWS, SHOWN_PICKS, Fit, Query, State, checked_picks
 from campal_jax.strategies.selectors import Scene, Selector
 from campal_jax.types import Images, Indices, Key, Predict
 
@@ -43,6 +44,11 @@ class Campal:
         plain = _labeled_examples(key, pool, augment, search.strength)
         objective = self.objective
         if self.trainer.config.loss == "consistency" and search.strength:
+            if objective.loss != Loss():
+                raise UserError(
+                    f"train.loss=consistency would replace the loss of {type(self).__name__}'s "
+                    "objective. Keep one of them."
+                )
             loss = Loss(virtual_loss_of(augment), plain.views.augmenter.total)
             objective = dataclasses.replace(objective, loss=loss)
         trainer = dataclasses.replace(self.trainer, objective=objective)
@@ -59,6 +65,8 @@ class Campal:
         train = dataclasses.replace(self.trainer.config, steps=max(self.trainer.num_steps(size), 1))
         scene = scene._replace(labels=pool.labels, train=train, helpers=fit.helpers)
         rows, state = self.choose(keys.derive(key, "select"), scene, k, fit.state)
+        chooser = self.selector if type(self).choose is Campal.choose else self
+        rows = checked_picks(rows, np.arange(len(candidates)), k, chooser)
         views = _all_views(scene.candidates, rows[:SHOWN_PICKS], search.strength)
         return Query(candidates[rows], search, views, state)
 

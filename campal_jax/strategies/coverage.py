@@ -27,6 +27,8 @@ def _features_and_weights(outputs: Outputs) -> tuple[Array, Array]:
 class Coverage(OfOriginals):
     """Margin alone piles its picks on images that resemble no class; this spreads them out."""
 
+    needs_logits = False
+
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """Facility location on standardised features, weighted by the runner-up's probability."""
         features, weights = scene.candidates.originals(_features_and_weights)

@@ -157,8 +157,6 @@ class WithPairs(Examples):
 class ManifoldMixup(Objective):
     """Mixes each image's map and label with its neighbour's, by the weights of `WithPairs`."""
 
-    fits_frozen = False
-
     def __call__(self, net: Net, helpers: Any, batch: Batch) -> tuple[jax.Array, Any]:
         """The classification loss of the mixed batch."""
         group, view = jnp.divmod(parallel.places(batch.images), self.loss.views)

@@ -10,7 +10,7 @@ import numpy as np
 
 from campal_jax import keys, progress, settings
 from campal_jax.acquire import scores
-from campal_jax.acquire.aggregations import AGGREGATIONS
+from campal_jax.acquire.aggregations import AGGREGATIONS, log_aggregate
 from campal_jax.acquire.badge import badge
 from campal_jax.acquire.clusters import unit_norm
 from campal_jax.acquire.k_center import k_center
@@ -71,6 +71,8 @@ class Selector:
     aggregation: str
     aggregations: ClassVar[tuple[str, ...]] = ()
     takes_views: ClassVar[bool] = True
+    # False if it can choose by features alone, as a project must before it has labels.
+    needs_logits: ClassVar[bool] = True
 
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """The rows of the `k` chosen candidates, best first."""
@@ -80,7 +82,7 @@ class Selector:
 class Random(Selector):
     """The control. It looks at no image, so it takes any aggregation and ignores it."""
 
-    takes_views = False
+    takes_views = needs_logits = False
 
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """Draws without replacement."""
@@ -99,6 +101,11 @@ class ByViewScores(Selector):
 
     aggregations = ("density", "min", "sum", "max")
 
+    @property
+    def in_logs(self) -> bool:
+        """Whether `scorer` gives the scores' logarithms."""
+        return False
+
     def scorer(self, key: Key, scene: Scene) -> Callable[[Outputs], scores.Scores]:
         """The compiled function that scores views."""
         raise NotImplementedError
@@ -108,7 +115,7 @@ class ByViewScores(Selector):
         scanner, score = scene.candidates, self.scorer(key, scene)
 
         def aggregate(outputs: Outputs) -> jax.Array:
-            return _aggregate(self.aggregation, score(outputs), outputs.features)
+            return _aggregate(self.aggregation, self.in_logs, score(outputs), outputs.features)
 
         if self.aggregation != "min":
             return top_k(_defined(scene.collect(scanner, aggregate)), k)
@@ -122,9 +129,11 @@ class ByViewScores(Selector):
             return top_k_of_minimum(score_views, size, count, k, scanner.least_batch)
 
 
-@jax.jit(static_argnums=0)
-def _aggregate(name: str, values: jax.Array, features: jax.Array) -> jax.Array:
-    return AGGREGATIONS[name](values, features)
+@jax.jit(static_argnums=(0, 1))
+def _aggregate(name: str, in_logs: bool, values: jax.Array, features: jax.Array) -> jax.Array:
+    return (
+        log_aggregate(name, values, features) if in_logs else AGGREGATIONS[name](values, features)
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -133,14 +142,26 @@ class ByScore(ByViewScores):
 
     score: scores.Score
 
+    @property
+    def in_logs(self) -> bool:
+        """The built-in scores are, so that they never tie for being small."""
+        return self.score in scores.LOGARITHMS
+
     def scorer(self, key: Key, scene: Scene) -> Callable[[Outputs], scores.Scores]:
         """The score of the outputs' logits."""
-        return lambda outputs: _of_logits(self.score, outputs.logits)
+        score = scores.LOGARITHMS.get(self.score, self.score)
+        return lambda outputs: _of_logits(score, outputs.logits)
 
 
 @jax.jit(static_argnums=0)
 def _of_logits(score: scores.Score, logits: jax.Array) -> scores.Scores:
-    return score(logits)
+    values = jax.numpy.asarray(score(logits))
+    if values.shape != logits.shape[:-1]:
+        raise UserError(
+            "The score that strategy.name names must give one number for each prediction, but for "
+            f"logits shaped {list(logits.shape)} it gives {list(values.shape)}. Reduce axis -1."
+        )
+    return values.astype(float)
 
 
 def _defined(values: np.ndarray) -> np.ndarray:
@@ -153,6 +174,7 @@ class CoreSet(Selector):
     """Covers the feature space, starting from the labeled images."""
 
     aggregations = ("chamfer", "standard", "hausdorff")
+    needs_logits = False
 
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """Greedy k-centre on the views' features."""

@@ -46,8 +46,6 @@ def _pooled(maps: Sequence[jax.Array]) -> list[jax.Array]:
 class WithRanker(Objective):
     """Classification, plus the ranker's loss on every pair of the batch."""
 
-    fits_frozen = False
-
     def init_helpers(self, key: Key, net: Net, images: Images) -> Any:
         """A new ranker."""
         return fresh_weights(key, Ranker(), _pooled(net.apply(lambda b: b.maps(images, False))[0]))

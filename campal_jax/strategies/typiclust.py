@@ -30,6 +30,8 @@ def typiclust(key: Key, features: Points, num_labeled: int, k: int) -> Indices:
 class TypiClust(OfOriginals):
     """Clusters the model's features. With a pretrained backbone it needs no labels."""
 
+    needs_logits = False
+
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """Takes the clusters with the fewest labels first, and of those the largest."""
         features = scene.unit_features()

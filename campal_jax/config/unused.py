@@ -1,0 +1,35 @@
+"""Settings that cannot take effect beside the others, as when a recipe gets another backbone."""
+
+from campal_jax.config.recipes import RECIPES
+from campal_jax.models import FastNet, backbone_class, is_frozen
+from campal_jax.settings import Settings, differences
+
+
+def unused_settings(settings: Settings, in_project: bool = False) -> list[str]:
+    """A line for each reason why some keys, which were changed from their defaults, do nothing."""
+    model, train = settings.model, settings.train
+    has_widths = ":" in model.name or issubclass(backbone_class(model.name), FastNet)
+    reasons = [
+        (is_frozen(model), ("train.",), f"{model.name} is frozen"),
+        (not is_frozen(model), ("model.resolution",), f"{model.name} is not pretrained"),
+        (not has_widths, ("model.widths",), f"{model.name} has fixed widths"),
+        (train.steps > 0, ("train.epochs", "train.least_steps"), "train.steps is above 0"),
+        (train.optimizer != "muon", ("train.head_rate",), "the optimizer is not Muon"),
+        (
+            not any(settings.augment.labeled_strengths),
+            ("train.loss",),
+            "there are no labeled views",
+        ),
+        (in_project, ("budget.initial", "budget.cycles"), "--count sets a project's queries"),
+    ]
+    keys = [
+        key
+        for key, (_, value) in differences(Settings(), settings).items()
+        # The photos recipe holds these in store for runs, and for a net trained from scratch.
+        if RECIPES["photos"].get(key) != value
+    ]
+    return [
+        f"No effect, since {reason}: {', '.join(found)}."
+        for applies, prefixes, reason in reasons
+        if applies and (found := [key for key in keys if key.startswith(prefixes)])
+    ]
