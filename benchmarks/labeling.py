@@ -114,7 +114,7 @@ def _rounds(images: Path, *flags: str) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         workdir, sheet = f"--workdir={folder}", Path(folder, "query.csv")
         cells = _command("query", workdir, f"--images={images}", "--count=60", *flags)
-        _, *paths = (line.removesuffix(",") for line in sheet.read_text("utf-8").splitlines())
+        _, *paths = (line.rpartition(",,")[0] for line in sheet.read_text("utf-8").splitlines())
         sheet.write_text(
             "path,label\n" + "".join(f"{p},{p.split('/')[0]}\n" for p in paths), "utf-8"
         )

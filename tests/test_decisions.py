@@ -83,6 +83,15 @@ def test_a_taken_file_saved_again_does_not_label_the_paths_new_pictures(project,
         project.label(save(tmp_path / "answers.csv", rows, 5))
 
 
+def test_answers_about_files_never_asked_are_refused_after_a_swap(project, swap, tmp_path):
+    project.status()
+    rows = [{"path": "0_000.png", "label": "daisy"}]
+    swap("0_000.png", "0_001.png")
+    with pytest.raises(UserError, match="renamed after this answer was saved"):
+        project.label(save(tmp_path / "answers.csv", rows, -5))
+    assert project.label(save(tmp_path / "answers.csv", rows, 5)) == 1
+
+
 def test_the_page_shows_its_pictures_so_renaming_cannot_confuse_it(project, swap, tmp_path):
     first, second = project.query(2)
     rows = [

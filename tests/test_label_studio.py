@@ -91,6 +91,7 @@ TAXONOMY = {"taxonomy": [["flower", "rose"]]}
         flat({"image": LOCAL}, tree=[TAXONOMY]),
         flat({"image": LOCAL, "label": "daisy"}, choice="rose"),
         flat({"image": LOCAL}, choice="", new_class="rose"),
+        flat({"image": LOCAL, "path": "", "campal_id": ""}, choice="rose"),
         flat({"$undefined$": f"http://localhost:8080{LOCAL}"}, choice="rose"),
     ],
 )
@@ -112,12 +113,20 @@ def test_any_control_that_names_a_class_and_any_source_of_tasks(record, take, pr
         ([full(LOCAL, TAXONOMY), full("a/x.png", {"taxonomy": [["wine", "rose"]]})], "wine > rose"),
         ([full(LOCAL, {"choices": [x]}, name=x) for x in ("kind", "blur")], "which of kind, blur"),
         ([flat({"image": LOCAL}, kind="rose", blur="yes")], "which of kind, blur"),
+        ([full(LOCAL, {"choices": ["rose"]}, name=x) for x in ("choice", "kind")], "under kind"),
+        ([flat({"image": LOCAL}, **{x: "rose"}) for x in ("choice", "kind")], "under kind"),
         ([{"data": {"image": LOCAL}}], "not a whole JSON"),
     ],
 )
 def test_an_export_with_other_answers_is_refused(records, message, take):
     with pytest.raises(UserError, match=message):
         take(json.dumps(records), "a.json")
+
+
+def test_a_long_name_that_the_upload_cut_short(take, project, tmp_path):
+    (tmp_path / "photos/a/x.png").rename(tmp_path / f"photos/{'long ' * 20}.png")
+    image = f"/data/upload/4/bfbf12c0-{'long_' * 14}_T03GFmg.png"
+    assert take(json.dumps([full(image, {"choices": ["rose"]})]), "a.json") == 1
 
 
 def test_the_interface_needs_no_classes_and_a_tiff_comes_as_a_jpeg(project, tmp_path):

@@ -40,6 +40,7 @@ class Entry(NamedTuple):
     width: int = 0
     problem: str = ""
     frames: int = 1
+    former: str = ""  # The digest of the last other picture that was seen at this path.
     range: Range | None = None
 
 
@@ -107,7 +108,7 @@ def _inspect(path: Path, stamp: str, by_content: Mapping[str, Entry]) -> Entry:
                 return by_content[digest]._replace(stamp=stamp)
             file.seek(0)
             image, values, frames = decode(file, 256)
-            return Entry(stamp, digest, image.height, image.width, "", frames, values)
+            return Entry(stamp, digest, image.height, image.width, frames=frames, range=values)
     except UnidentifiedImageError:
         return Entry("", digest, problem="empty, or not an image")
     except Exception as error:  # A decoder may raise anything on a damaged file.
@@ -152,7 +153,9 @@ class Folder:
             warnings.simplefilter("ignore", Image.DecompressionBombWarning)
             found = in_threads(lambda path: _inspect(root / path, stamps[path], by_content), new)
             for path, entry in zip(new, found, strict=True):
-                entries[path] = entry
+                before = earlier.get(path, entry._replace(former=""))
+                former = before.former if before.digest == entry.digest else before.digest
+                entries[path] = entry._replace(former=former)
                 bar.update()
         folder = cls(root, {path: entries[path] for path in paths}, unread)
         if not folder.paths:

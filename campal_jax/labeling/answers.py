@@ -104,7 +104,11 @@ def _resolve(
         moment, label = timestamp(row.time) if row.time else None, labels[row.label]
         try:
             id_, path = finder.find(row, moment or saved)
-            if file and not (row.shown or row.asked) and log.gave(file, path, label) - {id_}:
+            if (
+                file
+                and not (row.shown or row.asked or moment)
+                and log.gave(file, path, label) - {id_}
+            ):
                 raise UserError(
                     f"This file gave that answer before, when {path} held a different picture. "
                     "Delete the row or, if it is meant for the present one, rename this file."

@@ -12,6 +12,7 @@ from campal_jax.labeling.log import Log
 from campal_jax.labeling.rows import Row
 
 _Index = dict[str, list[str]]
+_NEVER_CUT = 60
 
 
 def _folded(path: str) -> str:
@@ -65,7 +66,17 @@ class Finder:
                     "Sort or copy whole rows only."
                 )
             return given, self._paths[given]
-        asked = given or self._log.holder(path, answered) or self._ids[path]
+        if not (asked := given or self._log.holder(path, answered)):
+            if (
+                self._folder.entries[path].former in self._folder.paths
+                and self._came(path) > answered
+            ):
+                raise UserError(
+                    f"Files were renamed after this answer was saved, and {path} now holds a "
+                    "different picture. Put them back or, if the answers use the new names, save "
+                    "them again."
+                )
+            return self._ids[path], path
         # Whoever opened the path before the present file came there saw the one that was asked.
         if self._folder.ids.get(path, asked) != asked and self._came(path) <= answered:
             raise UserError(
@@ -101,8 +112,14 @@ class Finder:
         return (
             self._sharing_an_end(_folded(typed), *self._with_suffix)
             or self._sharing_an_end(_folded(typed), *self._without_suffix)
-            or self._uploads.get(re.sub(r"^[0-9a-f]{8}-", "", typed).casefold(), [])
+            or self._uploaded_as(re.sub(r"^[0-9a-f]{8}-", "", typed).casefold())
         )
+
+    def _uploaded_as(self, name: str) -> list[str]:
+        # A long name is cut short, and gains seven random characters.
+        cut = re.fullmatch(rf"(.{{{_NEVER_CUT},}})_[a-z0-9]{{7}}\.\w+", name)
+        alike = {path: _as_uploaded(path) for path in self._uploads.get(name[:_NEVER_CUT], [])}
+        return [path for path, x in alike.items() if x == name or (cut and x.startswith(cut[1]))]
 
     def _sharing_an_end(self, typed: str, whole: _Index, ends: _Index) -> list[str]:
         """The paths that `typed` spells out, with more folders in front or else with fewer."""
@@ -128,7 +145,7 @@ class Finder:
     def _uploads(self) -> _Index:
         index = collections.defaultdict(list)
         for path in self._ids:
-            index[_as_uploaded(path)].append(path)
+            index[_as_uploaded(path)[:_NEVER_CUT]].append(path)
         return index
 
 

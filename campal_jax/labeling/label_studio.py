@@ -11,13 +11,14 @@ from xml.sax.saxutils import quoteattr
 from campal_jax.errors import UserError
 from campal_jax.labeling.classes import SKIP
 from campal_jax.labeling.log import Question
-from campal_jax.labeling.rows import Reading, Row, column_name, find_columns
+from campal_jax.labeling.rows import PATH_COLUMNS, Reading, Row, column_name, find_columns
 
 _LOCAL_FILES = "/data/local-files/?d="
 # The controls of our labeling interface.
 _CHOICE, _NEW_CLASS = "choice", "new_class"
-_ADDED_BY_EXPORT = (
+_NO_CONTROLS = (
     *("id", "annotator", "annotation_id", "created_at", "updated_at", "lead_time", "agreement"),
+    *("$undefined$", "campal_id", *PATH_COLUMNS),
 )
 
 
@@ -85,10 +86,10 @@ def _read_full(found: Sequence[tuple[str, Mapping[str, Any]]]) -> list[Row]:
     for where, task in found:
         question = _question(where, task["data"])
         for annotation in task["annotations"]:
-            given = [
-                x["value"] for x in results(annotation) if x.get("from_name", _CHOICE) in controls
-            ]
-            label = SKIP if annotation.get("was_cancelled") else _label(where, given, leaves)
+            values = [(x.get("from_name", _CHOICE), x["value"]) for x in results(annotation)]
+            label = _label(where, [value for name, value in values if name in controls], leaves)
+            _require_no_other(where, label, [name for name, _ in values if name not in controls])
+            label = SKIP if annotation.get("was_cancelled") else label
             time = annotation.get("updated_at") or annotation.get("created_at") or ""
             rows.append(question._replace(label=label, time=time))
         rows += [] if task["annotations"] else [question]
@@ -99,23 +100,37 @@ def read_flat(found: Sequence[tuple[str, Mapping[str, Any]]]) -> list[Row]:
     """The answers of a JSON-MIN or CSV export, where each control is a field beside the data."""
     candidates: dict[str, None] = {}
     for _, record in found:
-        names, data = list(record), {*_roles(record).values(), "image", "$undefined$"}
+        names = list(record)
         # JSON-MIN puts the controls between these two. A CSV's columns are sorted.
         if "id" in names and "annotator" in names[names.index("id") :]:
-            names = names[names.index("id") : names.index("annotator")] or names
-        candidates |= dict.fromkeys(n for n in names if n not in (*_ADDED_BY_EXPORT, *data))
+            names = names[names.index("id") : names.index("annotator")]
+        candidates |= dict.fromkeys(name for name in names if name not in _NO_CONTROLS)
     usual = find_columns(list(map(column_name, candidates)), lambda _: "").get("label")
     controls = _controls(
         candidates, [n for n in candidates if column_name(n) == usual] or candidates
     )
     leaves: dict[str, Any] = {}
-    return [
+    rows = [
         _question(where, record)._replace(
             label=_label(where, [_parsed(record.get(name)) for name in controls], leaves),
             time=str(record.get("updated_at") or ""),
         )
         for where, record in found
     ]
+    # A field that labeled tasks have too is their data, and no control that took over.
+    data = {k for row, (_, x) in zip(rows, found, strict=True) if row.label for k in x if x[k]}
+    for row, (_, record) in zip(rows, found, strict=True):
+        others = [name for name in candidates if record.get(name) and name not in data]
+        _require_no_other(row.where, row.label, others)
+    return rows
+
+
+def _require_no_other(where: str, label: str, others: Sequence[str]) -> None:
+    if others and not label:
+        raise UserError(
+            f"{where} has no label, but an answer under {others[0]}. If that control holds labels "
+            f"too, name it {_CHOICE}. Otherwise give the task a class."
+        )
 
 
 def _controls(present: Collection[str], likely: Collection[str]) -> list[str]:
@@ -130,16 +145,11 @@ def _controls(present: Collection[str], likely: Collection[str]) -> list[str]:
     return list(likely)
 
 
-def _roles(data: Mapping[str, Any]) -> dict[str, str]:
-    """The fields that name a task's image."""
-    names, values = {column_name(name): name for name in data}, list(data.values())
-    columns = find_columns(list(map(column_name, data)), lambda at: str(values[at]))
-    return {role: names[columns[role]] for role in ("path", "shown") if role in columns}
-
-
 def _question(where: str, data: Mapping[str, Any]) -> Row:
-    fields = {role: str(data[name] or "") for role, name in _roles(data).items()}
-    row = Row(where, "", fields.get("path", ""), fields.get("shown", ""))
+    """The image of a task. One from a synced storage has no values in the columns of ours."""
+    values = {column_name(name): str(value) for name, value in data.items() if value}
+    columns = find_columns(list(values), list(values.values()).__getitem__)
+    row = Row(where, "", *(values.get(columns.get(role, ""), "") for role in ("path", "shown")))
     # The server then showed whatever lay at that path.
     is_by_path = _LOCAL_FILES in str(data.get("image"))[:300]
     return row._replace(shown="", asked=row.shown) if is_by_path else row

@@ -11,10 +11,20 @@ from campal_jax.data.pictures import SUFFIXES
 
 PERSON, MODEL = "person", "model"
 # The names that a column may have, the likeliest first. Label Studio's are among them.
+PATH_COLUMNS = (
+    "path",
+    "item_id",
+    "filepath",
+    "file_path",
+    "filename",
+    "file_name",
+    "file",
+    "image",
+)
 _COLUMNS = {
     "shown": ("campal_id",),
     "asked": ("campal_sha256",),
-    "path": ("path", "item_id", "filepath", "file_path", "filename", "file_name", "file", "image"),
+    "path": PATH_COLUMNS,
     "label": ("label", "choice", "class", "labels", "category"),
     "time": ("updated_at",),
     "source": ("source",),
