@@ -26,9 +26,12 @@ def command(*arguments: str) -> Work:
 
 def loading(name: str, path: str) -> Work:
     """Reads a data set."""
-    from campal_jax import data, settings
+    from campal_jax import data
+    from campal_jax.config.recipes import recipe
 
-    return lambda: len(data.load_dataset(settings.Data(name, path)).x_train)
+    return lambda: len(
+        data.load_dataset(recipe(changes={"data.name": name, "data.path": path}).data).x_train
+    )
 
 
 def _start_up(inputs: Inputs, workdir: str) -> Iterator[list[object]]:
@@ -67,14 +70,16 @@ def every_strategy() -> Work:
     import jax
 
     import campal_jax
-    from campal_jax import data, settings
-    from campal_jax.pool import Pool
-    from campal_jax.strategies import STRATEGIES, build_strategy, strategy_type
+    from campal_jax import data
+    from campal_jax.config.controls import PAPER_LEARNERS
+    from campal_jax.config.recipes import recipe
+    from campal_jax.data.pool import Pool
+    from campal_jax.methods import SELECTORS, build_learner
 
-    dataset, key = data.load_dataset(settings.Data()), jax.random.key(0)
+    dataset, key = data.load_dataset(recipe().data), jax.random.key(0)
     labeled, images = dataset.x_train[:500], dataset.x_train[500:2500]
     pool = Pool(labeled).reveal(np.arange(500), dataset.y_train[:500])
-    model = build_strategy(settings.Settings(), 10).fit(key, pool, {}).model
+    model = build_learner(recipe(), 10).fit(key, pool, {}).model
 
     def query(name: str, aggregation: str) -> float:
         start = time.perf_counter()
@@ -82,7 +87,7 @@ def every_strategy() -> Work:
         campal_jax.select(key, model, images, 100, strategy=name, aggregation=aggregation, **known)
         return time.perf_counter() - start
 
-    names = [name for name in STRATEGIES if strategy_type(name) is campal_jax.Campal]
+    names = [name for name in SELECTORS if name not in PAPER_LEARNERS]
     variants = [*((name, "auto") for name in names), ("margin", "min")]
     return lambda: {variant: (query(*variant), query(*variant)) for variant in variants}
 

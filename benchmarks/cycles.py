@@ -54,9 +54,10 @@ def cycle(inputs: Inputs) -> None:
 def torch_cycle(cifar10: str, changes: dict[str, Any], tuned: bool) -> Work:
     """The cycle that `changes` makes of the paper's protocol, in PyTorch."""
     from benchmarks.peers.torch_cycle import Cycle
-    from campal_jax import data, settings
+    from campal_jax import data
+    from campal_jax.config.recipes import recipe
 
-    source = settings.Data("cifar10", cifar10, changes["data.holdout"])
+    source = recipe("cifar10", {"data.path": cifar10, "data.holdout": changes["data.holdout"]}).data
     dataset, labeled = data.load_dataset(source), changes["budget.initial"]
     candidates = dataset.x_train[labeled:][: changes["budget.candidates"]]
     arrays = dataset.x_train[:labeled], dataset.y_train[:labeled], candidates, dataset.x_test
@@ -90,7 +91,7 @@ def cifar10_run(inputs: Inputs) -> None:
 def _accuracies(cifar10: str, protocol: str, seeds: tuple[int, ...]) -> list[list[object]]:
     import campal_jax
     from campal_jax.config.sweeps import plain, with_controls
-    from campal_jax.records import Record
+    from campal_jax.storage.records import Record
 
     changes: dict[str, Any] = {"data.path": cifar10, "budget.initial": 500, "budget.query": 500}
     changes |= {"budget.cycles": 4} | ({"train.epochs": 30} if protocol == "paper" else {})

@@ -65,9 +65,12 @@ def load_embeddings(source: Path | int, *names: str) -> list[np.ndarray]:
 def _save_images(cifar10: str, count: int, side: int, path: Path) -> None:
     from PIL import Image
 
-    from campal_jax import data, settings
+    from campal_jax import data
+    from campal_jax.config.recipes import recipe
 
-    images = data.load_dataset(settings.Data("cifar10", cifar10)).x_train[:count]
+    images = data.load_dataset(
+        recipe(changes={"data.name": "cifar10", "data.path": cifar10}).data
+    ).x_train[:count]
     np.save(path, [np.asarray(Image.fromarray(x).resize((side, side))) for x in images])
 
 
@@ -75,18 +78,22 @@ def _save_embeddings(cifar10: str, count: int, views: int, path: Path) -> None:
     import jax
     from scipy.special import softmax
 
-    from campal_jax import data, settings
+    from campal_jax import data
     from campal_jax.augment.views import Augmenter, PoolViews
-    from campal_jax.learn.scan import Scanner
-    from campal_jax.pool import Pool
-    from campal_jax.strategies import build_strategy
+    from campal_jax.config.recipes import recipe
+    from campal_jax.data.pool import Pool
+    from campal_jax.methods import build_learner
+    from campal_jax.models.scan import Scanner
 
-    dataset, key = data.load_dataset(settings.Data("cifar10", cifar10)), jax.random.key(0)
-    recipe = {"model.widths": (16, 32, 64, FEATURES), "augment.labeled_strengths": 1}
-    recipe |= {"train.optimizer": "sgd", "train.steps": 250}
-    strategy = build_strategy(settings.changed(settings.Settings(), recipe), 10)
+    dataset, key = (
+        data.load_dataset(recipe(changes={"data.name": "cifar10", "data.path": cifar10}).data),
+        jax.random.key(0),
+    )
+    changes = {"model.widths": (16, 32, 64, FEATURES), "augment.labeled_strengths": 1}
+    changes |= {"train.optimizer": "sgd", "train.steps": 250}
+    learner = build_learner(recipe(changes=changes), 10)
     pool = Pool(dataset.x_test).reveal(np.arange(CENTERS), dataset.y_test[:CENTERS])
-    model = strategy.fit(key, pool, {}).model
+    model = learner.fit(key, pool, {}).model
 
     def embed(images: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         rows = np.arange(len(images))

@@ -28,9 +28,10 @@ def _split_photos(source: Path, root: Path) -> None:
 
 
 def _write_cifar10(source: str, root: Path) -> None:
-    from campal_jax import data, settings
+    from campal_jax import data
+    from campal_jax.config.recipes import recipe
 
-    found = data.load_dataset(settings.Data("cifar10", source))
+    found = data.load_dataset(recipe(changes={"data.name": "cifar10", "data.path": source}).data)
     parts = {
         "pool": (found.x_train[:5000], found.y_train),
         "test": (found.x_test[:2000], found.y_test),
@@ -68,7 +69,7 @@ def _curve(
 
 
 def _accuracy_rows(root: Path, step: int, budgets: tuple[int, ...]) -> list[list[object]]:
-    from campal_jax.report.statistics import Summary
+    from campal_jax.experiments.report.statistics import Summary
 
     ours, random = (
         np.array([_curve(root, seed, is_random, step, budgets) for seed in SEEDS]).T
@@ -152,21 +153,18 @@ def photo_commands(inputs: Inputs) -> None:
 
 def _embedding(name: str, ours: bool) -> Work:
     """Features of 64 images at 224 pixels, none of them seen before."""
-    from campal_jax import settings
-    from campal_jax.learn.frozen import FrozenTrainer
-    from campal_jax.models import backbone_class
+    from campal_jax.config.recipes import recipe
+    from campal_jax.methods import build_learner
 
     images = np.random.default_rng(0).integers(0, 256, (64, 224, 224, 3), np.uint8)
-    backbone = backbone_class(name)(2, settings.Model(name))
+    settings = recipe("photos", {"model.name": name})
+    backbone = build_learner(settings, 2).trainer.untrained(images).backbone
     if ours:
-        backbone.load_trunk()
-        return lambda: len(
-            FrozenTrainer(backbone, settings.Train()).untrained((224, 224, 3))(images)
-        )
+        return lambda: len(build_learner(settings, 2).trainer.untrained(images)(images))
     import torch
     import transformers
 
-    net, x = transformers.AutoModel.from_pretrained(backbone.published), torch.from_numpy(images)
+    net, x = transformers.AutoModel.from_pretrained(backbone.repository), torch.from_numpy(images)
     return torch.inference_mode()(
         lambda: len([net(y.permute(0, 3, 1, 2) / 255) for y in x.split(8)])
     )

@@ -15,22 +15,17 @@ def ours(path: Path, name: str, train: bool) -> Work:
     """One epoch of SGD through `Trainer.fit`, initialisation included, or one pass of inference."""
     import jax
 
-    from campal_jax import settings
     from campal_jax.augment.views import Augmenter, PoolViews
-    from campal_jax.learn.batches import Examples
-    from campal_jax.learn.train import Trainer
-    from campal_jax.models import backbone_class
+    from campal_jax.config.recipes import recipe
+    from campal_jax.methods import build_learner
+    from campal_jax.training.batches import Examples
 
     images, key = np.load(path), jax.random.key(0)
     rows = np.arange(len(images))
-    recipe = settings.Train(
-        len(images) // BATCH if train else 1,
-        batch_size=BATCH,
-        optimizer="sgd",
-        learning_rate=0.01,
-        shift=0,
-    )
-    trainer = Trainer(backbone_class(name)(10, settings.Model(name, WIDTHS)), recipe)
+    changes = {"model.name": name, "model.widths": WIDTHS, "train.batch_size": BATCH}
+    changes |= {"train.optimizer": "sgd", "train.learning_rate": 0.01, "train.shift": 0}
+    changes |= {"train.steps": len(images) // BATCH if train else 1}
+    trainer = build_learner(recipe(changes=changes), 10).trainer
     views = PoolViews(key, Augmenter(), jax.device_put(images), rows)
     examples = Examples(views, rows % 10, 0, views.images)
     if train:

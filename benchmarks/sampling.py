@@ -12,18 +12,19 @@ def _terms() -> np.ndarray:
     """Each candidate's term of Eq. 1 at strengths 1 to 4, under a quick-start model."""
     import jax
 
-    from campal_jax import data, settings
+    from campal_jax import data
+    from campal_jax.augment.search import least_entropy
     from campal_jax.augment.views import Augmenter, PoolViews
-    from campal_jax.learn.scan import Scanner
-    from campal_jax.learn.strength import least_entropy
-    from campal_jax.pool import Pool
-    from campal_jax.strategies import build_strategy
+    from campal_jax.config.recipes import recipe
+    from campal_jax.data.pool import Pool
+    from campal_jax.methods import build_learner
+    from campal_jax.models.scan import Scanner
 
-    dataset, key = data.load_dataset(settings.Data()), jax.random.key(0)
-    recipe = settings.changed(settings.Settings(), {"augment.labeled_strengths": 1})
+    dataset, key = data.load_dataset(recipe().data), jax.random.key(0)
+    settings = recipe(changes={"augment.labeled_strengths": 1})
     pool = Pool(dataset.x_train).reveal(np.arange(600), dataset.y_train[:600])
-    model = build_strategy(recipe, 10).fit(key, pool, {}).model
-    views = PoolViews(key, Augmenter.from_settings(recipe.augment), pool.images, pool.unlabeled)
+    model = build_learner(settings, 10).fit(key, pool, {}).model
+    views = PoolViews(key, Augmenter.from_settings(settings.augment), pool.images, pool.unlabeled)
     return Scanner(model, views).across_views(
         lambda outputs, _: least_entropy(outputs.logits), np.arange(CANDIDATES), (1, 2, 3, 4)
     )

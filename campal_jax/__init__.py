@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.4.0"
 
 # Imported on first use, so that `--help` does not wait for JAX.
-_HOMES = {
+_MODULES = {
     "Backbone": "models.backbone",
-    "Campal": "strategies.campal",
-    "Objective": "learn.objective",
+    "Learner": "learners.base",
+    "Objective": "training.objective",
     "Project": "labeling.project",
-    "Scene": "strategies.selectors",
-    "Selector": "strategies.selectors",
+    "Scene": "selectors.base",
+    "Selector": "selectors.base",
     "Sweep": "config.sweeps",
     "UserError": "errors",
     "aggregations": "acquire",
@@ -20,20 +20,20 @@ _HOMES = {
     "get_config": "config.recipes",
     "k_center": "acquire.k_center",
     "labeled_strength": "api",
-    "load_model": "learn.model_file",
+    "load_model": "models.model_file",
     "make_views": "augment.views",
     "operators": "augment",
     "predict_files": "labeling.predictions",
-    "run": "loop.experiment",
-    "save_model": "learn.model_file",
+    "run": "experiments.run",
+    "save_model": "models.model_file",
     "scores": "acquire",
     "select": "api",
     "set_distances": "acquire.distances",
-    "sweep": "loop.sweep",
+    "sweep": "experiments.sweep",
     "unlabeled_strength": "api",
-    "write_report": "report.study_page",
+    "write_report": "experiments.report.study_page",
 }
-__all__ = list(_HOMES)
+__all__ = list(_MODULES)
 
 if TYPE_CHECKING:
     from campal_jax.acquire import aggregations as aggregations
@@ -49,25 +49,25 @@ if TYPE_CHECKING:
     from campal_jax.config.recipes import get_config as get_config
     from campal_jax.config.sweeps import Sweep as Sweep
     from campal_jax.errors import UserError as UserError
+    from campal_jax.experiments.report.study_page import write_report as write_report
+    from campal_jax.experiments.run import run as run
+    from campal_jax.experiments.sweep import sweep as sweep
     from campal_jax.labeling.predictions import predict_files as predict_files
     from campal_jax.labeling.project import Project as Project
-    from campal_jax.learn.model_file import load_model as load_model
-    from campal_jax.learn.model_file import save_model as save_model
-    from campal_jax.learn.objective import Objective as Objective
-    from campal_jax.loop.experiment import run as run
-    from campal_jax.loop.sweep import sweep as sweep
+    from campal_jax.learners.base import Learner as Learner
     from campal_jax.models.backbone import Backbone as Backbone
-    from campal_jax.report.study_page import write_report as write_report
-    from campal_jax.strategies.campal import Campal as Campal
-    from campal_jax.strategies.selectors import Scene as Scene
-    from campal_jax.strategies.selectors import Selector as Selector
+    from campal_jax.models.model_file import load_model as load_model
+    from campal_jax.models.model_file import save_model as save_model
+    from campal_jax.selectors.base import Scene as Scene
+    from campal_jax.selectors.base import Selector as Selector
+    from campal_jax.training.objective import Objective as Objective
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    home = importlib.import_module(f"{__name__}.{_HOMES[name]}")
-    return getattr(home, name, None) or importlib.import_module(f"{home.__name__}.{name}")
+    module = importlib.import_module(f"{__name__}.{_MODULES[name]}")
+    return getattr(module, name, None) or importlib.import_module(f"{module.__name__}.{name}")
 
 
 def __dir__() -> list[str]:

@@ -5,17 +5,19 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from campal_jax import keys, settings
-from campal_jax.arrays import as_array, as_count, as_images
+from campal_jax.augment.search import Search, search_labeled, search_unlabeled
 from campal_jax.augment.views import Augmenter, PoolViews
+from campal_jax.config import parsing, schema
+from campal_jax.config.controls import PAPER_LEARNERS
+from campal_jax.config.recipes import recipe
 from campal_jax.errors import UserError
-from campal_jax.learn.classifier import Classifier
-from campal_jax.learn.scan import Scanner
-from campal_jax.learn.strength import Search, search_labeled, search_unlabeled
-from campal_jax.learn.user_model import UserModel
-from campal_jax.strategies import build_selector, strategy_type
-from campal_jax.strategies.base import checked_picks
-from campal_jax.strategies.campal import Campal, survey
+from campal_jax.methods import named_selector
+from campal_jax.models.classifier import Classifier
+from campal_jax.models.scan import Scanner
+from campal_jax.models.user_model import UserModel
+from campal_jax.runtime import keys
+from campal_jax.runtime.arrays import as_array, as_count, as_images
+from campal_jax.selectors.base import Scene, checked_picks
 from campal_jax.types import Images, Indices, Key, Predict
 
 
@@ -27,9 +29,9 @@ def select(
     *,
     labeled: Images | None = None,
     labels: ArrayLike | None = None,
-    strategy: str = settings.Strategy.name,
+    strategy: str = "margin",
     aggregation: str = "auto",
-    steps: int = settings.Train.steps,
+    steps: int = 400,
     **augment: Any,
 ) -> Indices:
     """The indices of the `k` images of `unlabeled` to label next, best first.
@@ -40,12 +42,14 @@ def select(
     of `steps` steps. `augment` takes the keys of a config's `augment` section, such as
     `unlabeled_strengths=2`.
     """
-    if strategy_type(strategy) is not Campal:
+    if strategy in PAPER_LEARNERS:
         raise UserError(
             f"{strategy} changes how the model is trained, so it cannot choose for a finished "
             "one. Use campal_jax.run, with your net as model.name."
         )
-    selector, views = build_selector(strategy, aggregation), _augment(augment)
+    changes = {"strategy.name": strategy, "strategy.aggregation": aggregation, "train.steps": steps}
+    settings, views = recipe(changes=changes), _augment(augment)
+    selector = named_selector(settings.strategy)
     unlabeled = _images_for(model, unlabeled, "unlabeled")
     labeled = unlabeled[:0] if labeled is None else _images_for(model, labeled, "labeled")
     classes = None if labels is None else _classes(labels, len(labeled))
@@ -53,9 +57,9 @@ def select(
     if not k:
         return np.empty(0, int)
     known, candidates = ((images, np.arange(len(images))) for images in (labeled, unlabeled))
-    scene, _ = survey(key, views, selector, _checked(model), known, candidates)
-    train = settings.changed(scene.train, {"steps": steps})
-    picks = selector(keys.derive(key, "select"), scene._replace(labels=classes, train=train), k)
+    scanners, search = selector.search_strength(key, views, _checked(model), known, candidates)
+    scene = Scene(*scanners, search.strength, classes, settings.train, helpers={})
+    picks, _ = selector.choose(keys.derive(key, "select"), scene, k, {})
     return checked_picks(picks, np.arange(len(unlabeled)), k, selector)
 
 
@@ -82,8 +86,8 @@ def _classes(labels: ArrayLike, count: int) -> Indices:
     return classes
 
 
-def _augment(values: dict[str, Any]) -> settings.Augment:
-    augment = settings.changed(settings.Augment(), values)
+def _augment(values: dict[str, Any]) -> schema.Augment:
+    augment = parsing.changed(recipe().augment, values)
     if augment.search == "randaugment":
         raise UserError('search="randaugment" trains probes of the model, so it works in run only.')
     return augment
@@ -105,7 +109,7 @@ def _images_for(model: Predict, images: Images, name: str) -> Images:
     return as_images(images, name)
 
 
-def _scanner(key: Key, model: Predict, images: Images, augment: settings.Augment) -> Scanner:
+def _scanner(key: Key, model: Predict, images: Images, augment: schema.Augment) -> Scanner:
     images, augmenter = _images_for(model, images, "images"), Augmenter.from_settings(augment)
     if not len(images):
         raise UserError("images is empty, so there is nothing to judge a strength on.")

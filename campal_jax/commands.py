@@ -22,7 +22,7 @@ def _listed(text: str | None) -> list[str]:
 def _connect(flags: Namespace) -> None:
     place = flags.coordinator, flags.num_hosts, flags.host_id
     if flags.distributed or place != (None, None, None):
-        from campal_jax import hosts
+        from campal_jax.runtime import hosts
 
         hosts.connect(*place)
 

@@ -2,7 +2,9 @@
 
 python -m campal_jax.main --config=configs/cifar10.py
 
-It is sized for a GPU. docs/results.md has a shortened run on CPU.
+It is sized for a GPU, and needs many hours on a CPU: add --dry_run to see how many. At half the
+widths, in three cycles, it reaches 80.4% with 2,000 labels (one seed; random labels give 80.3%),
+in about 45 minutes on one core.
 """
 
 from ml_collections import ConfigDict
@@ -11,5 +13,24 @@ import campal_jax
 
 
 def get_config() -> ConfigDict:
-    """The recipe, whose values are in `campal_jax/config/recipes.py`."""
-    return campal_jax.get_config("cifar10")
+    """The quick start's values, with these changes."""
+    changes = {
+        "data.name": "cifar10",
+        "budget.initial": 100,
+        "budget.query": 100,
+        "budget.cycles": 20,
+        "budget.candidates": 15_000,
+        "strategy.name": "coverage",
+        "augment.search": "repeats",
+        "augment.search_samples": 512,
+        "model.name": "mirror_net",
+        "model.widths": (64, 128, 256),
+        "train.epochs": 16,
+        "train.least_steps": 2000,
+        "train.label_smoothing": 0.4,
+        "train.head_rate": 0.3,
+        "train.shift": 0.1,
+        "train.reflect": True,
+        "train.flip": True,
+    }
+    return campal_jax.get_config("default", changes)

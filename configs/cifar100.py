@@ -2,7 +2,7 @@
 
 python -m campal_jax.main --config=configs/cifar100.py
 
-It is sized for a GPU. Its accuracy has not been measured.
+It is sized for a GPU: add --dry_run for its time. Its accuracy has not been measured.
 """
 
 from ml_collections import ConfigDict
@@ -11,5 +11,12 @@ import campal_jax
 
 
 def get_config() -> ConfigDict:
-    """The recipe, whose values are in `campal_jax/config/recipes.py`."""
-    return campal_jax.get_config("cifar100")
+    """The values of cifar10.py, with these changes."""
+    changes = {
+        "data.name": "cifar100",
+        "budget.initial": 1000,
+        "budget.query": 500,
+        "train.epochs": 8,
+        "train.least_steps": 4000,
+    }
+    return campal_jax.get_config("cifar10", changes)

@@ -1,8 +1,9 @@
-"""Our recipe for photos: frozen DINOv2 features, and Margin. The labelling commands start from it.
+"""Our recipe for photos: frozen DINOv2 features, and Margin. It is what a labelling project does.
 
 python -m campal_jax.main --config=configs/photos.py --config.data.path=FOLDER_OF_CLASS_FOLDERS
 
-docs/labeling.md has its accuracy and its times.
+On 2,000 flower photos it reaches 97% with 200 labels (five seeds; random labels give 96%), in about
+2 minutes on 2 CPU cores, nearly all of them for the features.
 """
 
 from ml_collections import ConfigDict
@@ -11,5 +12,20 @@ import campal_jax
 
 
 def get_config() -> ConfigDict:
-    """The recipe, whose values are in `campal_jax/config/recipes.py`."""
-    return campal_jax.get_config("photos")
+    """The quick start's values, with these changes."""
+    changes = {
+        "budget.initial": 20,
+        "budget.query": 20,
+        "budget.cycles": 10,
+        "budget.candidates": 0,
+        "strategy.cold_start": True,
+        "strategy.random_every": 6,
+        "strategy.near_duplicate": 0.97,
+        "augment.labeled_strengths": 0,
+        "augment.unlabeled_strengths": 0,
+        "model.name": "dinov2_small",
+        # These two apply once layers are trained: with model.finetune, or another model.name.
+        "train.shift": 0.125,
+        "train.flip": True,
+    }
+    return campal_jax.get_config("default", changes)

@@ -2,7 +2,7 @@
 
 python -m campal_jax.main --config=configs/svhn.py
 
-It is sized for a GPU. Its accuracy has not been measured.
+It is sized for a GPU: add --dry_run for its time. Its accuracy on SVHN has not been measured.
 """
 
 from ml_collections import ConfigDict
@@ -11,5 +11,17 @@ import campal_jax
 
 
 def get_config() -> ConfigDict:
-    """The recipe, whose values are in `campal_jax/config/recipes.py`."""
-    return campal_jax.get_config("svhn")
+    """The quick start's values, with these changes."""
+    changes = {
+        "data.name": "svhn",
+        "budget.initial": 100,
+        "budget.query": 100,
+        "budget.cycles": 20,
+        "budget.candidates": 5000,
+        "augment.search": "repeats",
+        "augment.search_samples": 512,
+        # No flips and no mirror net: a digit's mirror image is another sign, or none.
+        "train.epochs": 16,
+        "train.least_steps": 2000,
+    }
+    return campal_jax.get_config("default", changes)

@@ -56,7 +56,7 @@ stage() {
     "" | [!a-z]* | *[!a-z0-9-]*) fail "set NAME, the job's name: a letter, then a-z, 0-9 and hyphens." ;;
   esac
   staged=$(mktemp -d)
-  cp -R "$checkout"/{campal_jax,launch,LICENSE,README.md,pyproject.toml,setup.cfg} "$staged"
+  cp -R "$checkout"/{campal_jax,configs,launch,LICENSE,README.md,pyproject.toml,setup.cfg} "$staged"
   for argument in "${arguments[@]}"; do
     case $argument in
       --workdir*) fail "leave out --workdir: the job writes to NAME in BUCKET, which outlives the machine." ;;

@@ -12,7 +12,7 @@ from absl.flags import FLAGS
 from campal_jax import Project, get_config
 from campal_jax.config.recipes import to_settings
 from campal_jax.labeling.setup import Setup
-from campal_jax.learn.frozen import FrozenClassifier
+from campal_jax.models.frozen_features import FrozenFeatures
 from tests.photos import CLEAN, write_photos, write_small_dinov2
 from tests.support import stripes, tiny_config
 
@@ -60,10 +60,8 @@ def small_backbone(tmp_path_factory):
 @pytest.fixture
 def embedded(monkeypatch):
     """Gains the number of images each time that a frozen backbone runs."""
-    counts, embed = [], FrozenClassifier._embed
-    monkeypatch.setattr(
-        FrozenClassifier, "_embed", lambda *a: counts.append(len(a[-1])) or embed(*a)
-    )
+    counts, embed = [], FrozenFeatures._embed
+    monkeypatch.setattr(FrozenFeatures, "_embed", lambda *a: counts.append(len(a[-1])) or embed(*a))
     return counts
 
 

@@ -6,13 +6,16 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 import campal_jax
-from campal_jax import settings
-from campal_jax.config.recipes import to_config
+from campal_jax.config import parsing
+from campal_jax.config.recipes import recipe, to_config
+from campal_jax.cycle import cycle
+from campal_jax.methods import build_learner, named_selector
 
 ROOT = Path(__file__).parent.parent
 KEY = jax.random.key(0)
@@ -51,7 +54,27 @@ def stripes(train=101, test=30, classes=3, shape=(8, 10, 3)):
 
 
 def tiny_settings(changes=None):
-    return settings.changed(settings.Settings(), TINY | (changes or {}))
+    return parsing.changed(recipe(), TINY | (changes or {}))
+
+
+def data_section(name="fashion_sample", path="", **others):
+    return parsing.changed(recipe().data, {"name": name, "path": path} | others)
+
+
+def tiny_learner(changes=None, classes=3):
+    return build_learner(tiny_settings(changes), classes)
+
+
+class Method(NamedTuple):
+    learner: campal_jax.Learner
+    selector: campal_jax.Selector
+
+    @classmethod
+    def tiny(cls, changes=None, classes=3):
+        return cls(tiny_learner(changes, classes), named_selector(tiny_settings(changes).strategy))
+
+    def cycle(self, pool, k, state=None, key=KEY):
+        return cycle(key, self.learner, self.selector, pool, state or {}, k)
 
 
 def tiny_config(path, changes=None):

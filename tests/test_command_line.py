@@ -3,21 +3,21 @@ import pytest
 import campal_jax
 from campal_jax.config.loading import load_config
 from campal_jax.config.recipes import RECIPES, to_settings
-from campal_jax.config.unused import unused_settings
 from campal_jax.main import main
+from campal_jax.training.unused_keys import unused_settings
 from tests.support import ROOT, finish, python, read_metrics, tiny_flags
 
 
 def test_runs_under_runs_and_the_same_command_resumes(npz, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     flags = tiny_flags(npz, "")[1:]
-    monkeypatch.setattr("campal_jax.progress._SECONDS_BETWEEN_LINES", 0)
+    monkeypatch.setattr("campal_jax.runtime.progress._SECONDS_BETWEEN_LINES", 0)
     assert main(flags) == 0
     output = capsys.readouterr()
     assert output.out.count("accuracy") == 3
     assert "run: 2 of 3 cycles, " in output.err
     assert "\r" not in output.err
-    monkeypatch.setattr("campal_jax.progress.can_redraw", lambda: True)
+    monkeypatch.setattr("campal_jax.runtime.progress.can_redraw", lambda: True)
     assert main(["run", *flags, "--config.budget.cycles", "4"]) == 0
     output = capsys.readouterr()
     assert (output.out.count("accuracy"), "cycle/s" in output.err) == (1, True)

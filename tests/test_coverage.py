@@ -8,7 +8,7 @@ from scipy import special
 import campal_jax
 from campal_jax.acquire.clusters import unit_norm
 from campal_jax.acquire.cover import cover
-from campal_jax.strategies import coverage
+from campal_jax.selectors import coverage
 from tests import brute_force
 from tests.support import KEY
 

@@ -7,16 +7,15 @@ import pytest
 from campal_jax import UserError
 from campal_jax.data import load_dataset
 from campal_jax.data.originals import ORIGINALS
-from campal_jax.settings import Data
 from tests import original_files
-from tests.support import ROOT, stripes
+from tests.support import ROOT, data_section, stripes
 
 GREY = stripes(shape=(8, 10, 1))
 
 
 def load(tmp_path, arrays, **options):
     np.savez(tmp_path / "data.npz", **arrays)
-    return load_dataset(Data(path=str(tmp_path / "data.npz"), **options))
+    return load_dataset(data_section(path=str(tmp_path / "data.npz"), **options))
 
 
 def converted(prefix, convert):
@@ -24,7 +23,7 @@ def converted(prefix, convert):
 
 
 def test_the_shipped_sample():
-    sample = load_dataset(Data())
+    sample = load_dataset(data_section())
     assert (sample.x_train.shape, len(sample.y_test)) == ((8000, 28, 28, 1), 2000)
     assert sample.class_names[sample.y_train[0]] == "Ankle boot"
     assert sum(p.stat().st_size for p in (ROOT / "campal_jax/data/sample").iterdir()) < 5e6
@@ -102,7 +101,7 @@ def test_bad_files_are_named(tmp_path):
     path.write_bytes(path.read_bytes()[:500])
     for source, message in ((path, "not a whole"), (tmp_path, "data.name"), ("none", "not exist")):
         with pytest.raises(UserError, match=message):
-            load_dataset(Data(path=str(source)))
+            load_dataset(data_section(path=str(source)))
 
 
 def test_a_holdout_replaces_the_test_set_and_leaves_the_pool(tmp_path):
@@ -124,7 +123,7 @@ LAYOUTS = [
 
 @pytest.mark.parametrize(("name", "files"), LAYOUTS, ids=[min(files) for _, files in LAYOUTS])
 def test_original_files_whole_cut_short_and_missing(tmp_path, name, files):
-    folder, source = tmp_path / "nested" / "raw", Data(name, str(tmp_path))
+    folder, source = tmp_path / "nested" / "raw", data_section(name, str(tmp_path))
     original_files.write(files, folder)
     original_files.assert_holds(load_dataset(source), name)
     largest = folder / max(files, key=lambda file: len(files[file]))
@@ -138,7 +137,7 @@ def test_a_cifar_pickle_cannot_name_other_code(tmp_path):
     files = original_files.cifar(10, "python") | {"test_batch": pickle.dumps(print)}
     original_files.write(files, tmp_path)
     with pytest.raises(UserError, match=r"holds no builtins\.print"):
-        load_dataset(Data("cifar10", str(tmp_path)))
+        load_dataset(data_section("cifar10", str(tmp_path)))
 
 
 @pytest.mark.parametrize(

@@ -7,12 +7,11 @@ import numpy as np
 import pytest
 
 import campal_jax
-from campal_jax import parallel
 from campal_jax.augment.views import Augmenter
-from campal_jax.loop.cycle import run_cycle
-from campal_jax.pool import Pool
-from campal_jax.strategies import STRATEGIES, build_strategy
-from tests.support import KEY, finish, python, stripes, tiny_settings
+from campal_jax.data.pool import Pool
+from campal_jax.methods import SELECTORS
+from campal_jax.runtime import device
+from tests.support import KEY, Method, finish, python, stripes, tiny_learner, tiny_settings
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="compares CPU devices")
 FEW = Augmenter.from_settings(tiny_settings().augment).operators
@@ -26,38 +25,36 @@ def compute():
     pool = Pool(images).reveal(np.arange(13), data["y_train"][:13])
     exact = {"views": campal_jax.make_views(KEY, images[:3], strength=3, num_views=3).tolist()}
     later = {}
-    for name in reversed(STRATEGIES):
+    for name in reversed(SELECTORS):
         # Gentle SGD, because Muon at full rate magnifies a difference in rounding.
         gentle = {"train.steps": 5, "train.optimizer": "sgd", "train.learning_rate": 0.02}
-        strategy = build_strategy(tiny_settings({"strategy.name": name} | gentle), 3)
-        _, query = run_cycle(KEY, strategy, pool, {}, 6, 0)
+        method = Method.tiny({"strategy.name": name} | gentle)
+        _, query = method.cycle(pool, 6)
         exact[name] = query.indices.tolist()
         grown = pool.reveal(query.indices, data["y_train"][query.indices])
-        later[name] = strategy.fit(KEY, grown, query.state).model(images).logits.tolist()
-    fit, query = run_cycle(
-        KEY, build_strategy(tiny_settings({"train.steps": 5}), 3), pool, {}, 6, 0
-    )
+        later[name] = method.learner.fit(KEY, grown, query.state).model(images).logits.tolist()
+    fit, query = Method.tiny({"train.steps": 5}).cycle(pool, 6)
     close = later | {
         "logits": fit.model(images).logits.tolist(),
         "labeled_objective": list(fit.search.objectives.values()),
         "unlabeled_objective": list(query.search.objectives.values()),
         "distances": campal_jax.set_distances(sets, sets[:7], kind="chamfer").tolist(),
     }
-    batch = build_strategy(tiny_settings({"train.batch_size": 50}), 3).trainer.batch_size
+    batch = tiny_learner({"train.batch_size": 50}).trainer.batch_size
     return {"exact": exact, "close": close, "batch": batch}
 
 
 def run_as_on_an_accelerator():
     """Fused steps, bfloat16, large tiles and device-resident arrays, though on the CPU."""
-    parallel.on_cpu = lambda: False
+    device.on_cpu = lambda: False
     data = stripes()
     images = jax.numpy.asarray(data["x_train"])
     pool = Pool(images).reveal(np.arange(13), data["y_train"][:13])
-    strategy = build_strategy(tiny_settings({"augment.labeled_strengths": 1, "train.steps": 3}), 3)
-    _, query = run_cycle(KEY, strategy, pool, {}, 5, 20)
+    method = Method.tiny({"augment.labeled_strengths": 1, "train.steps": 3})
+    _, query = method.cycle(pool, 5)
     sets = images[..., 0] / 255
     return {
-        "fused": strategy.trainer.fuse_steps,
+        "fused": method.learner.trainer.fuse_steps,
         "query": query.indices.tolist(),
         "views": campal_jax.make_views(
             KEY, images[:3], strength=2, num_views=3, operators=FEW
@@ -76,6 +73,7 @@ def result(job):
     return json.loads(finish(job).splitlines()[-1])
 
 
+@pytest.mark.slow
 def test_one_and_four_devices_agree():
     job = start(compute, devices=4)
     one, four = compute(), result(job)
@@ -85,6 +83,7 @@ def test_one_and_four_devices_agree():
         np.testing.assert_allclose(four["close"][name], values, atol=2e-4, err_msg=name)
 
 
+@pytest.mark.slow
 def test_the_accelerator_paths_agree_with_the_cpu_ones():
     theirs, images = result(start(run_as_on_an_accelerator, devices=2)), stripes()["x_train"]
     sets = np.float32(images[..., 0] / 255)

@@ -5,7 +5,8 @@ import re
 import pytest
 
 import campal_jax
-from campal_jax import settings
+from campal_jax.config import parsing
+from campal_jax.config.recipes import recipe
 from tests.support import ROOT, run, tiny_config
 
 
@@ -68,6 +69,6 @@ def test_every_config_key_is_listed_with_its_value():
     text = text_of("runs.md")
     table = text.split("## Config keys")[1].split("##")[0]
     listed = dict(re.findall(r"^\| `([\w.]+)` \| ?([^|]*?) ?\|", table, re.M))
-    assert list(listed) == list(settings.flatten(dataclasses.asdict(settings.Settings())))
+    assert list(listed) == list(parsing.flatten(dataclasses.asdict(recipe())))
     del listed["augment.operators"]
-    assert settings.changed(settings.Settings(), listed) == settings.Settings()
+    assert parsing.changed(recipe(), listed) == recipe()

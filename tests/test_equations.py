@@ -9,11 +9,12 @@ import pytest
 from scipy import special, stats
 
 import campal_jax
-from campal_jax import aggregations, keys, scores
+from campal_jax import aggregations, scores
+from campal_jax.augment.losses import Targets, jensen_shannon, virtual_loss
 from campal_jax.augment.policy import TABLE_5
+from campal_jax.augment.search import least_entropy
 from campal_jax.augment.views import Augmenter, PoolViews, Requests
-from campal_jax.learn.losses import Targets, jensen_shannon, virtual_loss
-from campal_jax.learn.strength import least_entropy
+from campal_jax.runtime import keys
 from tests.support import KEY, stripes
 
 LN2 = math.log(2)

@@ -16,9 +16,8 @@ from campal_jax.data import folder as folders
 from campal_jax.data import load_dataset
 from campal_jax.data.folder import Folder
 from campal_jax.data.pictures import decode
-from campal_jax.settings import Data
 from tests.photos import write_photos
-from tests.support import PLAIN, run, tiny_config
+from tests.support import PLAIN, data_section, run, tiny_config
 
 Y, X = np.mgrid[:32, :48]
 RGB = Image.fromarray(np.uint8(np.dstack([5 * X, 8 * Y, 255 - 2 * X - 4 * Y])))
@@ -117,14 +116,14 @@ def test_limits(tmp_path, monkeypatch):
 
 def test_class_folders_get_a_seeded_split_without_a_leak(tmp_path):
     write_photos(tmp_path / "a", 10, by_class=True)
-    first = load_dataset(Data("cifar10", str(tmp_path / "a")))
+    first = load_dataset(data_section("cifar10", str(tmp_path / "a")))
     assert (first.x_train.shape, first.class_names) == ((24, 64, 64, 3), ("daisy", "iris", "rose"))
     assert np.bincount(first.y_test).tolist() == [2, 2, 2]
     for path in shutil.copytree(tmp_path / "a", tmp_path / "b").glob("*/*.png"):
         shutil.copy(path, path.with_name(f"copy of {path.name}"))
-    assert load_dataset(Data(path=str(tmp_path / "b"))).fingerprint == first.fingerprint
+    assert load_dataset(data_section(path=str(tmp_path / "b"))).fingerprint == first.fingerprint
     shutil.copy(tmp_path / "a/daisy/0.png", tmp_path / "a/rose/also.png")
-    doubled = load_dataset(Data(path=str(tmp_path / "a")))
+    doubled = load_dataset(data_section(path=str(tmp_path / "a")))
     assert len(doubled.x_train) + len(doubled.x_test) == 29
     assert "daisy/0.png and rose/also.png" in doubled.notes[1]
 
@@ -133,7 +132,7 @@ def test_a_given_split_is_kept(tmp_path):
     write_photos(tmp_path / "Train", 4, by_class=True)
     write_photos(tmp_path / "val", 1, by_class=True, seed=1)
     (tmp_path / "val/rose/bad.png").touch()
-    data = load_dataset(Data(path=str(tmp_path), image_size=16))
+    data = load_dataset(data_section(path=str(tmp_path), image_size=16))
     assert (data.x_train.shape, len(data.x_test)) == ((12, 16, 16, 3), 3)
     assert "rose/bad.png" in data.notes[0]
 
@@ -141,13 +140,13 @@ def test_a_given_split_is_kept(tmp_path):
 def test_a_class_may_be_named_train(tmp_path):
     write_photos(tmp_path, 2, by_class=True)
     (tmp_path / "rose").rename(tmp_path / "train")
-    assert load_dataset(Data(path=str(tmp_path))).class_names == ("daisy", "iris", "train")
+    assert load_dataset(data_section(path=str(tmp_path))).class_names == ("daisy", "iris", "train")
 
 
 def test_a_folder_without_classes_points_to_query(tmp_path):
     write_photos(tmp_path, 1)
     with pytest.raises(UserError, match="query command"):
-        load_dataset(Data(path=str(tmp_path)))
+        load_dataset(data_section(path=str(tmp_path)))
 
 
 def write_tree(root, *names):
@@ -182,7 +181,7 @@ def both(*splits):
 )
 def test_splits_are_never_taken_for_classes(tree, sizes, note, tmp_path):
     write_tree(tmp_path, *tree)
-    data = load_dataset(Data(path=str(tmp_path)))
+    data = load_dataset(data_section(path=str(tmp_path)))
     assert (data.class_names, (len(data.x_train), len(data.x_test))) == (("cat", "dog"), sizes)
     assert note in "\n".join(data.notes)
 
@@ -202,7 +201,7 @@ def test_splits_are_never_taken_for_classes(tree, sizes, note, tmp_path):
 def test_a_tree_with_two_readings_is_refused(tree, message, tmp_path):
     write_tree(tmp_path, *tree)
     with pytest.raises(UserError, match=message):
-        load_dataset(Data(path=str(tmp_path)))
+        load_dataset(data_section(path=str(tmp_path)))
 
 
 def test_label_reads_splits_and_leaves_out_a_picture_of_two_classes(tmp_path, capsys):
@@ -231,7 +230,7 @@ def test_a_set_has_one_scale_which_its_model_keeps(dtype, bright, white, small_b
         (tmp_path / "data" / name).mkdir(parents=True, exist_ok=True)
         values = np.full((8, 8), top) * (1 - (X[:8, :8] == number) / 2)
         Image.fromarray(values.astype(dtype)).save(tmp_path / f"data/{name}/{number}.tif")
-    data = load_dataset(Data(path=str(tmp_path / "data")))
+    data = load_dataset(data_section(path=str(tmp_path / "data")))
     tops = data.x_train.max((1, 2, 3))
     np.testing.assert_allclose(tops, 255 * bright / white / 16**data.y_train, atol=0.6)
 

@@ -24,6 +24,7 @@ def start_two(flags_of_host):
     return [python(*main, f"--host_id={host}", *flags_of_host(host)) for host in (0, 1)]
 
 
+@pytest.mark.slow
 def test_two_hosts_agree_with_one_through_a_sigterm_and_only_the_first_writes(npz, tmp_path):
     changes = GENTLE | {"strategy.name": "badge", "budget.cycles": 12}
     first, second = folders = tmp_path / "first", tmp_path / "second"

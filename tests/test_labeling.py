@@ -244,11 +244,9 @@ def test_a_selector_that_needs_no_labels_asks_the_first_round_too(project, capsy
     assert "badge needs labels of two classes" in capsys.readouterr().out
 
 
-class Counting(campal_jax.Campal):
-    selector_type = FirstRows
-
+class Counting(FirstRows):
     def choose(self, key, scene, k, state):
-        return self.selector(key, scene, k), {"queries": state.get("queries", 0) + 1}
+        return self(key, scene, k), {"queries": state.get("queries", 0) + 1}
 
 
 def test_a_plug_ins_state_is_never_dropped(project, truth):
@@ -274,7 +272,7 @@ def test_a_read_only_workdir_gives_its_status_and_explains_the_rest(project, tru
 
 def test_a_full_disk_is_explained(project, truth, monkeypatch):
     project.query(3)
-    monkeypatch.setattr("campal_jax.files.write_whole", lambda *_: None)
+    monkeypatch.setattr("campal_jax.storage.files.write_whole", lambda *_: None)
 
     def refuse(_):
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))

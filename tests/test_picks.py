@@ -140,10 +140,10 @@ def test_a_replacement_is_spread_from_the_rest_of_the_batch():
     def rank(rows, count):
         return rows[k_center(places[rows], np.zeros((1, 1, 1)), count, kind="standard")]
 
-    assert without_near_duplicates(rank, on_circle(0, 1, 90, 180), 2).tolist() == [0, 3]
+    assert without_near_duplicates(rank, on_circle(0, 1, 90, 180), 2, 0.97).tolist() == [0, 3]
 
 
 def test_long_bursts_are_passed_over_and_fill_a_batch_only_as_a_last_resort():
     features = on_circle(*np.repeat([0, 90, 180], 100))
-    picks = without_near_duplicates(lambda rows, count: rows[:count], features, 5)
+    picks = without_near_duplicates(lambda rows, count: rows[:count], features, 5, 0.97)
     assert picks.tolist() == [0, 100, 200, 1, 2]

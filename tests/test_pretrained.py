@@ -9,14 +9,13 @@ import safetensors.numpy
 from scipy import special
 
 import campal_jax
-from campal_jax import UserError, settings
-from campal_jax.learn.feature_cache import FeatureCache
-from campal_jax.learn.frozen import logistic_regression
-from campal_jax.models import backbone_class
-from campal_jax.models.dinov2 import Dinov2, Dinov2Small
-from campal_jax.strategies import STRATEGIES
+from campal_jax import UserError
+from campal_jax.methods import SELECTORS
+from campal_jax.models.dinov2 import Dinov2Small
+from campal_jax.models.feature_cache import FeatureCache
+from campal_jax.training.logistic import logistic_regression
 from tests.photos import write_photos, write_small_dinov2
-from tests.support import PLAIN, ROOT, python, run, tiny_config, untimed
+from tests.support import PLAIN, ROOT, python, run, tiny_config, tiny_learner, untimed
 
 REFERENCE = json.loads((ROOT / "tests/reference_features.json").read_text())
 
@@ -24,15 +23,15 @@ REFERENCE = json.loads((ROOT / "tests/reference_features.json").read_text())
 @pytest.mark.parametrize("name", REFERENCE)
 @pytest.mark.parametrize("side", [112, 224])
 def test_features_equal_those_of_the_pytorch_original(name, side):
+    y, x, channel = np.ogrid[:side, :side, 1:4]
+    images = (127 + 127 * np.sin(x * y / (90 * channel) + x / 17)).astype(np.uint8)[None]
     try:
-        trunk = backbone_class(name)(2, settings.Model(name, resolution=side)).load_trunk()
+        trainer = tiny_learner({"model.name": name, "model.resolution": side}).trainer
+        features = trainer.untrained(images)(images).features
     except UserError as error:
         if "cannot be downloaded" not in str(error):
             raise
         pytest.skip("needs Hugging Face")
-    y, x, channel = np.ogrid[:side, :side, 1:4]
-    image = (127 + 127 * np.sin(x * y / (90 * channel) + x / 17)).astype(np.uint8)
-    features = campal_jax.learn.frozen._embedder(trunk.net)(trunk.variables, image[None])
     np.testing.assert_allclose(features[0, ::8], REFERENCE[name][str(side)], atol=2e-5)
 
 
@@ -54,7 +53,8 @@ def folder(tmp_path):
     return tmp_path / "photos"
 
 
-@pytest.mark.parametrize("name", STRATEGIES)
+@pytest.mark.parametrize("name", SELECTORS)
+@pytest.mark.slow
 def test_every_strategy_that_fits_runs_on_a_frozen_backbone(name, folder, small_backbone, tmp_path):
     config = tiny_config(folder, small_backbone | {"strategy.name": name, "budget.cycles": 2})
     if name not in ("lada", "bgadl", "ta_vaal"):
@@ -88,9 +88,9 @@ def test_a_saved_model_is_whole_and_a_runs_model_knows_its_weights(folder, tmp_p
 
 def test_weights_of_another_net_are_named(small_backbone, tmp_path):
     for weights, message in ((small_backbone["model.weights"], "not hold"), (tmp_path, "has no")):
-        config = settings.Model("resnet18_imagenet", weights=str(weights))
+        learner = tiny_learner({"model.name": "resnet18_imagenet", "model.weights": weights})
         with pytest.raises(UserError, match=message):
-            backbone_class(config.name)(2, config).load_trunk()
+            learner.trainer.untrained(np.zeros((1, 8, 8, 3), np.uint8))
 
 
 def test_the_last_layer_is_the_optimum_of_its_loss():
@@ -131,13 +131,9 @@ def test_a_run_is_not_extended_with_other_weights(folder, tmp_path):
         run(tiny_config(folder, changes), tmp_path / "run")
 
 
-class Negated(Dinov2):
-    def features(self, x):
-        return -super().features(x)
-
-
 class NegatedSmall(Dinov2Small):
-    net_type = Negated
+    def pool(self, x):
+        return -super().pool(x)
 
 
 def test_two_nets_with_one_checkpoint_share_no_features(project, truth):
@@ -155,11 +151,11 @@ class Doubled(campal_jax.Objective):
         return 2 * super().classification(backbone, features, batch)
 
 
-class WithDoubled(campal_jax.Campal):
-    objective, selector_type = Doubled(), STRATEGIES["random"]
+class WithDoubled(campal_jax.Learner):
+    objective = Doubled()
 
 
 def test_an_objective_that_a_frozen_backbone_would_ignore_is_refused(folder, small_backbone):
-    config = tiny_config(folder, small_backbone | {"strategy.name": f"{__name__}:WithDoubled"})
+    config = tiny_config(folder, small_backbone | {"learner.name": f"{__name__}:WithDoubled"})
     with pytest.raises(UserError, match="Doubled cannot take effect"):
         run(config, folder / "run")

@@ -10,7 +10,8 @@ import pytest
 from scipy import stats
 
 import campal_jax
-from campal_jax import settings
+from campal_jax.config import parsing
+from campal_jax.config.recipes import recipe
 from campal_jax.main import main
 from tests.support import ROOT
 
@@ -21,7 +22,7 @@ def write_run(root, name, changes, accuracies, cycles=None, **facts):
         "budget.query": 500,
         "budget.cycles": cycles or len(accuracies),
     }
-    values = dataclasses.asdict(settings.changed(settings.Settings(), budget | changes))
+    values = dataclasses.asdict(parsing.changed(recipe(), budget | changes))
     config = {
         "format_version": 1,
         "data_fingerprint": "a",
@@ -55,7 +56,7 @@ def table(root, name):
 
 @pytest.fixture
 def no_figures(monkeypatch):
-    monkeypatch.setattr("campal_jax.report.figures.draw", lambda panel: {})
+    monkeypatch.setattr("campal_jax.experiments.report.figures.draw", lambda panel: {})
 
 
 def test_the_statistics(tmp_path):

@@ -13,14 +13,14 @@ from campal_jax import UserError
 from campal_jax.acquire.clusters import unit_norm
 from campal_jax.augment.policy import randaugment
 from campal_jax.augment.views import Augmenter, PoolViews
-from campal_jax.learn.batches import Examples
-from campal_jax.loop.cycle import run_cycle
-from campal_jax.pool import Pool
-from campal_jax.strategies import bald, bgadl, build_strategy, core_gcn, lada, sraal, ta_vaal
-from campal_jax.strategies.campal import survey
-from campal_jax.strategies.typiclust import typiclust
-from campal_jax.strategies.vaal import Facts, Side
-from tests.support import KEY, stripes, tiny_settings
+from campal_jax.data.pool import Pool
+from campal_jax.learners import bgadl
+from campal_jax.models.scan import Scanner
+from campal_jax.selectors import bald, core_gcn, lada, sraal, ta_vaal
+from campal_jax.selectors.typiclust import typiclust
+from campal_jax.selectors.vaal import AnnotatedPool, Annotations
+from campal_jax.training.batches import Examples
+from tests.support import KEY, PLAIN, Method, stripes
 
 DATA = stripes()
 IMAGES, LABELS = DATA["x_train"], DATA["y_train"]
@@ -28,16 +28,17 @@ POOL = Pool(IMAGES).reveal(np.arange(30), LABELS[:30])
 RNG = np.random.default_rng
 
 
-def strategy_for(name, steps, changes=None):
-    fixed = {"augment.labeled_strengths": 0, "augment.unlabeled_strengths": 0}
-    changes = fixed | {"strategy.name": name, "train.steps": steps} | (changes or {})
-    return build_strategy(tiny_settings(changes), 3)
+def method_of(name, steps, changes=None):
+    return Method.tiny(PLAIN | {"strategy.name": name, "train.steps": steps} | (changes or {}))
 
 
-def scene_of(strategy, fit, pool=POOL):
-    pools = (pool.images, pool.labeled), (pool.images, pool.unlabeled)
-    scene, _ = survey(KEY, fit.augment, strategy.selector, fit.model, *pools)
-    return scene._replace(train=strategy.trainer.config, helpers=fit.helpers)
+def learner_of(*arguments):
+    return method_of(*arguments).learner
+
+
+def scene_of(fit, pool=POOL):
+    scanners = (Scanner.of(fit.model, pool.images, x) for x in (pool.unlabeled, pool.labeled))
+    return campal_jax.Scene(*scanners, 0, pool.labels, fit.train, fit.helpers)
 
 
 def views_of(images):
@@ -55,7 +56,7 @@ def test_cal_asks_for_the_images_that_a_shift_changes():
 
 
 def test_bald_scores_disagreement_and_not_mere_uncertainty():
-    model = strategy_for("bald", 30).fit(KEY, POOL, {}).model
+    model = learner_of("bald", 30).fit(KEY, POOL, {}).model
     features = np.vstack([model(IMAGES).features, np.zeros(24, np.float32)])
     head = model.variables["params"]["head"]
     masks = np.asarray(bald.WITH_DROPOUT.mask(KEY, (20, 24)))
@@ -64,7 +65,7 @@ def test_bald_scores_disagreement_and_not_mere_uncertainty():
     found = bald.mutual_information(model.backbone, model.variables, KEY, features, 1.0)
     np.testing.assert_allclose(found, expected, atol=1e-5)
     assert abs(found[-1]) < 1e-5 < found[:-1].min()
-    undropped = strategy_for("margin", 30).fit(KEY, POOL, {}).model
+    undropped = learner_of("margin", 30).fit(KEY, POOL, {}).model
     assert not np.allclose(undropped(IMAGES).logits, model(IMAGES).logits, atol=1e-2)
 
 
@@ -72,16 +73,17 @@ def test_bald_asks_for_the_ambiguous_images_despite_label_smoothing():
     images, blends = IMAGES.copy(), np.arange(90, 100)
     images[blends] = IMAGES[blends] // 2 + IMAGES[blends + 1] // 2
     pool = dataclasses.replace(POOL, images=images)
-    _, query = run_cycle(KEY, strategy_for("bald", 100), pool, {}, 5, 0)
+    _, query = method_of("bald", 100).cycle(pool, 5)
     assert np.isin(query.indices, blends).all()
     assert bald.sharpening(0, 10) == 1
 
 
 @functools.cache
 def bgadl_cycle(steps):
-    return run_cycle(KEY, strategy_for("bgadl", steps), POOL, {}, 6, 0)
+    return method_of("bgadl", steps).cycle(POOL, 6)
 
 
+@pytest.mark.slow
 def test_bgadls_generator_learns_to_reconstruct_and_to_draw_a_class():
     def error(fit):
         made = bgadl.reconstruct(fit.helpers, views_of(IMAGES), LABELS, 3)
@@ -91,15 +93,16 @@ def test_bgadls_generator_learns_to_reconstruct_and_to_draw_a_class():
     assert error(fit) < error(bgadl_cycle(1)[0]) / 3
     noise = RNG(0).normal(size=(101, bgadl.LATENT))
     drawn = bgadl.VaeGan(**fit.helpers).generate(noise, np.eye(3)[LABELS], IMAGES.shape[1:])
-    judge = strategy_for("margin", 60).fit(KEY, POOL, {}).model
+    judge = learner_of("margin", 60).fit(KEY, POOL, {}).model
     assert np.mean(judge(np.asarray(drawn)).logits.argmax(-1) == LABELS) > 0.8
 
 
+@pytest.mark.slow
 def test_bgadl_trains_on_each_queried_images_reconstruction_under_its_label():
     fit, query = bgadl_cycle(150)
     pool = POOL.reveal(query.indices, LABELS[query.indices])
     plain = Examples(PoolViews(KEY, Augmenter(), IMAGES, pool.labeled), pool.labels, 0, IMAGES)
-    examples, _ = strategy_for("bgadl", 150).examples(KEY, plain, query.state)
+    examples, _ = learner_of("bgadl", 150).examples(KEY, plain, query.state)
     assert examples.labels.tolist() == [*pool.labels, *LABELS[query.indices]]
     made = bgadl.reconstruct(fit.helpers, views_of(IMAGES), LABELS, 3)[query.indices]
     np.testing.assert_array_equal(examples.views.images, np.vstack([IMAGES[pool.labeled], made]))
@@ -107,14 +110,14 @@ def test_bgadl_trains_on_each_queried_images_reconstruction_under_its_label():
 
 @pytest.mark.parametrize("layer", lada.LAYERS)
 def test_ladas_policy_raises_the_entropy_of_the_mix(layer):
-    strategy = strategy_for("lada", 60)
-    scene = scene_of(strategy, strategy.fit(KEY, POOL, {}))
+    method = method_of("lada", 60)
+    scene = scene_of(method.learner.fit(KEY, POOL, {}))
     # Neighbours are of different classes. Repeated, they make a long enough training.
     look, pairs = lada.LookAhead(scene.model.backbone, layer), np.resize(np.arange(70), (640, 2))
 
     def judged(steps):
         longer = scene._replace(train=dataclasses.replace(scene.train, steps=steps))
-        return look.judge(KEY, look.train(KEY, longer, pairs), scene, pairs)
+        return look.score(KEY, look.train(KEY, longer, pairs), scene, pairs)
 
     (before, a_before), (after, a_after) = judged(1), judged(2000)
     assert after.mean() > before.mean() + 0.005
@@ -122,12 +125,12 @@ def test_ladas_policy_raises_the_entropy_of_the_mix(layer):
 
 
 def test_lada_queries_pairs_and_then_trains_on_their_mixes():
-    strategy = strategy_for("lada", 20)
-    _, query = run_cycle(KEY, strategy, POOL, {}, 7, 0)
+    method = method_of("lada", 20)
+    _, query = method.cycle(POOL, 7)
     assert query.state["pairs"].ravel().tolist() == query.indices[:6].tolist()
     pool = POOL.reveal(query.indices, LABELS[query.indices])
     plain = Examples(PoolViews(KEY, Augmenter(), IMAGES, pool.labeled), pool.labels, 0, IMAGES)
-    examples, _ = strategy.examples(KEY, plain, query.state)
+    examples, _ = method.learner.examples(KEY, plain, query.state)
     requests, weights = next(examples.stream(KEY, (2000, 16, 1), True))
     mixed = (np.minimum(*weights) < 1).reshape(-1, 2).any(1)
     seen = pool.labeled[requests.rows].reshape(-1, 2)[mixed]
@@ -138,12 +141,12 @@ def test_lada_queries_pairs_and_then_trains_on_their_mixes():
 
 @pytest.mark.parametrize("layer", lada.LAYERS)
 def test_a_model_trained_on_manifold_mixup_is_unsure_halfway(layer):
-    strategy = strategy_for("lada", 150, {"train.label_smoothing": 0})
+    method = method_of("lada", 150, {"train.label_smoothing": 0})
     pairs = np.arange(30).reshape(15, 2).repeat(4, 0)
     state = {"pairs": pairs, "layers": np.full(60, layer), "a": np.ones(60)}
 
     def error_halfway(state):
-        model = strategy.fit(KEY, POOL, state).model
+        model = method.learner.fit(KEY, POOL, state).model
         net = model.backbone.bind(model.variables)
         maps = net.maps(IMAGES[:30], False)[layer]
         x = (maps[::2] + maps[1::2]) / 2
@@ -158,9 +161,9 @@ def test_the_ranker_orders_losses():
     dark = np.arange(101) % 2 == 0
     images = np.where(dark[:, None, None, None], IMAGES[0] // 4, IMAGES)
     pool = Pool(images).reveal(np.arange(60), LABELS[:60])
-    strategy = strategy_for("ta_vaal", 150)
-    fit = strategy.fit(KEY, pool, {})
-    scene = scene_of(strategy, fit, pool)
+    method = method_of("ta_vaal", 150)
+    fit = method.learner.fit(KEY, pool, {})
+    scene = scene_of(fit, pool)
     losses = -special.log_softmax(fit.model(images).logits, -1)[np.arange(101), LABELS][60:]
     assert stats.spearmanr(ta_vaal.ranks(scene, scene.candidates), losses).statistic > 0.7
 
@@ -170,18 +173,20 @@ def test_images_unlike_all_labeled_ones_are_asked_for(name):
     images, strange = IMAGES.copy(), np.arange(81, 101)
     images[strange] = 255 - RNG(0).integers(0, 90, images[strange].shape)
     pool = dataclasses.replace(POOL, images=images)
-    _, query = run_cycle(KEY, strategy_for(name, 160), pool, {}, 10, 0)
+    _, query = method_of(name, 160).cycle(pool, 10)
     assert np.isin(query.indices, strange).sum() >= (1 if name == "core_gcn" else 8)
 
 
 def test_the_discriminator_separates_the_pools():
     def side(images, state):
         ones = np.ones((len(images), 1))
-        return Side(views_of(images), Facts(state * ones[:, 0], ones / 2, ones[:, :0]))
+        return AnnotatedPool(
+            views_of(images), Annotations(state * ones[:, 0], ones / 2, ones[:, :0])
+        )
 
     labeled, unlabeled = side(IMAGES[LABELS == 0], 0), side(IMAGES[LABELS == 1], 1)
-    weights = ta_vaal.GAME.train(KEY, labeled, unlabeled, 30)
-    low, high = (ta_vaal.GAME.doubts(weights, pool) for pool in (labeled, unlabeled))
+    weights = ta_vaal.VAAL.train(KEY, labeled, unlabeled, 30)
+    low, high = (ta_vaal.VAAL.unlabeled_logits(weights, pool) for pool in (labeled, unlabeled))
     assert low.max() < 0 < high.min()
 
 
@@ -193,13 +198,13 @@ def test_sraals_state_follows_its_formula():
 
 def test_sraals_class_head_learns_and_its_discriminator_follows_the_soft_state():
     none, classes = np.empty((101, 0)), np.eye(3)[LABELS]
-    labeled = Side(views_of(IMAGES), Facts(np.zeros(101), none, classes))
+    labeled = AnnotatedPool(views_of(IMAGES), Annotations(np.zeros(101), none, classes))
     state = np.where(LABELS == 2, 0.9, 0.1)
-    unlabeled = Side(views_of(IMAGES), Facts(state, none, 0 * classes))
-    weights = sraal.GAME.train(KEY, labeled, unlabeled, 40)
-    doubts = sraal.GAME.doubts(weights, unlabeled)
+    unlabeled = AnnotatedPool(views_of(IMAGES), Annotations(state, none, 0 * classes))
+    weights = sraal.VAAL.train(KEY, labeled, unlabeled, 40)
+    doubts = sraal.VAAL.unlabeled_logits(weights, unlabeled)
     assert doubts[LABELS == 2].min() > doubts[LABELS != 2].max()
-    codes = sraal.GAME._encoder.apply(weights["encoder"], IMAGES / 255).mean
+    codes = sraal.VAAL._encoder.apply(weights["encoder"], IMAGES / 255).mean
     assert np.mean((codes[:, 100:] @ weights["classes"]).argmax(-1) == LABELS) > 0.9
 
 
@@ -233,13 +238,13 @@ def test_typiclust_takes_the_dense_heart_of_each_uncovered_cluster():
 
 def test_randaugment_gives_both_pools_the_policy_that_validates_best():
     searched = {"augment.labeled_strengths": "1,2", "augment.unlabeled_strengths": "1,2"}
-    strategy = strategy_for("entropy", 100, searched | {"augment.search": "randaugment"})
-    fit, query = run_cycle(KEY, strategy, POOL, {}, 4, 0)
+    method = method_of("entropy", 100, searched | {"augment.search": "randaugment"})
+    fit, query = method.cycle(POOL, 4)
     losses = fit.search.objectives
     assert len(set(losses.values())) == len(losses) == 3
     assert fit.search.strength == query.search.strength == min(losses, key=losses.get)
     assert (fit.augment.ranges[:11], fit.augment.mixed_views) == ("randaugment", 0)
-    assert (len(fit.augment.operators), query.views.shape[1]) == (14, 4)
+    assert (len(fit.augment.operators), query.views.augmenter.total) == (14, 4)
 
 
 def test_randaugments_magnitude_is_linear():

@@ -12,8 +12,8 @@ import pytest
 
 import campal_jax
 from campal_jax import UserError
-from campal_jax.loop.store import Store
-from campal_jax.strategies import STRATEGIES
+from campal_jax.experiments.store import Store
+from campal_jax.methods import SELECTORS
 from tests.support import (
     compilations,
     python,
@@ -71,7 +71,7 @@ def test_nothing_compiles_after_the_first_cycle(config, tmp_path):
     assert counts == [counts[0]] * 3
 
 
-@pytest.mark.parametrize("name", STRATEGIES)
+@pytest.mark.parametrize("name", SELECTORS)
 def test_runs_are_paired_blind_to_hidden_labels_and_resume_with_their_state(name, tmp_path):
     data, changes = stripes(), {"strategy.name": name, "train.steps": 6}
     history = run_on(tmp_path, "true", data, changes)
@@ -140,7 +140,8 @@ def test_takes_the_rest_then_stops_and_says_so(config, tmp_path, capsys, initial
         assert "pool is exhausted" in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", STRATEGIES)
+@pytest.mark.parametrize("name", SELECTORS)
+@pytest.mark.slow
 def test_one_first_label_of_a_thousand_classes_in_tiny_grey_images(tmp_path, name):
     data = stripes(train=1000, classes=1000, shape=(5, 7, 1))
     changes = {"budget.initial": 1, "budget.candidates": 20, "train.steps": 2}
@@ -165,6 +166,7 @@ def test_more_cycles_extend_a_run(config, tmp_path):
     assert run(config, tmp_path / "parts") == extended
 
 
+@pytest.mark.slow
 def test_killed_jobs_resume_to_the_same_run_and_lock_others_out(npz, tmp_path):
     changes, workdir = {"budget.cycles": 12, "strategy.name": "badge"}, tmp_path / "killed"
     config = tiny_config(npz, changes)

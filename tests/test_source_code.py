@@ -7,7 +7,7 @@ import pytest
 
 import campal_jax
 from campal_jax import UserError
-from campal_jax.source_code import fingerprint
+from campal_jax.config.source_code import fingerprint
 from tests.support import PLAIN, run, tiny_config
 
 MAIN = '''
@@ -62,7 +62,7 @@ def test_only_code_that_the_piece_uses_counts(old, new, matters, write):
 
 
 def test_an_edited_piece_extends_no_run_and_joins_no_mean(write, npz, tmp_path, monkeypatch):
-    monkeypatch.setattr("campal_jax.report.figures.draw", lambda panel: {})
+    monkeypatch.setattr("campal_jax.experiments.report.figures.draw", lambda panel: {})
     changes = PLAIN | {"strategy.name": "own_main:score", "budget.cycles": 1}
     write()
     run(tiny_config(npz, changes), tmp_path / "runs/0")

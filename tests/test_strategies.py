@@ -1,7 +1,8 @@
-"""One contract, which every strategy passes with every aggregation, with and without views."""
+"""One contract, which every pair of a learner and a selector passes, and every aggregation."""
 
 import dataclasses
 import functools
+import itertools
 
 import flax.linen as nn
 import jax
@@ -11,16 +12,17 @@ import pytest
 from scipy import special
 
 import campal_jax
-from campal_jax import UserError, keys, parallel
+from campal_jax import UserError
 from campal_jax.augment.views import Augmenter, PoolViews, Requests
-from campal_jax.loop.cycle import run_cycle
+from campal_jax.config.controls import PAPER_LEARNERS
+from campal_jax.data.pool import Pool
+from campal_jax.methods import LEARNERS, SELECTORS, check_method
 from campal_jax.models import Backbone
-from campal_jax.pool import Pool
-from campal_jax.strategies import STRATEGIES, build_selector, build_strategy, strategy_type
-from campal_jax.strategies.campal import Campal
-from campal_jax.strategies.selectors import Random
+from campal_jax.runtime import keys, sharding
+from campal_jax.selectors.base import Random
+from campal_jax.selectors.wrappers import Shortlist
 from tests import brute_force
-from tests.support import KEY, compilations, stripes, tiny_settings
+from tests.support import KEY, PLAIN, Method, compilations, stripes, tiny_settings
 
 DATA = stripes()
 IMAGES, LABELS = DATA["x_train"], DATA["y_train"]
@@ -28,62 +30,84 @@ POOL = Pool(IMAGES).reveal(np.arange(10), LABELS[:10])
 VARIANTS = [
     *(
         {"strategy.name": name, "strategy.aggregation": aggregation}
-        for name in STRATEGIES
-        for aggregation in build_selector(name, "auto").aggregations or ["auto"]
+        for name in SELECTORS
+        for aggregation in Method.tiny({"strategy.name": name}).selector.aggregations or ["auto"]
     ),
-    *(
-        {"strategy.name": name, "augment.labeled_strengths": 0, "augment.unlabeled_strengths": 0}
-        for name in STRATEGIES
-    ),
+    *({"strategy.name": name} | PLAIN for name in SELECTORS),
     {"strategy.name": "entropy", "augment.search": "randaugment"},
 ]
+# Every other pair of a learner and a selector.
+PAIRS = [
+    {"strategy.name": name, "learner.name": learner} | PLAIN
+    for name, learner in itertools.product(SELECTORS, LEARNERS)
+    if learner != PAPER_LEARNERS.get(name, "supervised")
+]
+REFUSED = [pair for pair in PAIRS if pair["strategy.name"] == "ta_vaal"]
 # These need no more of a model than its outputs.
-FOR_ANY_MODEL = [name for name in STRATEGIES if strategy_type(name) is Campal]
+FOR_ANY_MODEL = [name for name in SELECTORS if name not in PAPER_LEARNERS]
 
 
-@pytest.fixture(params=VARIANTS, ids=lambda v: "-".join(map(str, v.values())))
-def strategy(request):
-    return build_strategy(tiny_settings({"train.steps": 6} | request.param), 3)
+@pytest.fixture(
+    params=[
+        *VARIANTS,
+        *(pytest.param(pair, marks=pytest.mark.slow) for pair in PAIRS if pair not in REFUSED),
+    ],
+    ids=lambda v: "-".join(map(str, v.values())),
+)
+def method(request):
+    check_method(tiny_settings(request.param))
+    return tiny_method(*request.param.items(), ("train.steps", 6))
+
+
+@pytest.mark.parametrize("pair", REFUSED, ids=lambda pair: pair["learner.name"])
+def test_a_pair_that_cannot_work_is_refused_with_the_reason(pair):
+    with pytest.raises(UserError, match=r"reads a ranker.*learner\.name=ta_vaal"):
+        check_method(tiny_settings(pair))
 
 
 @functools.cache
-def fitted(strategy):
-    return strategy.fit(KEY, POOL, {})
+def tiny_method(*changes):
+    return Method.tiny(dict(changes))
+
+
+@functools.cache
+def fitted(method):
+    return method.learner.fit(KEY, POOL, {})
 
 
 def trained():
-    return fitted(build_strategy(tiny_settings(), 3)).model
+    return fitted(tiny_method()).model
 
 
-def pick(strategy, pool=POOL, k=7, **changes_to_model):
-    fit = fitted(strategy)
+def pick(method, pool=POOL, k=7, **changes_to_model):
+    fit = fitted(method)
     fit = fit._replace(model=dataclasses.replace(fit.model, **changes_to_model))
-    indices = strategy.select(KEY, pool, fit, pool.unlabeled, k).indices.tolist()
+    indices = method.selector.select(KEY, pool, fit, k).indices.tolist()
     assert len(set(indices)) == k
     assert set(indices) <= set(pool.unlabeled)
     return indices
 
 
-def test_picks_repeat_and_do_not_depend_on_the_inference_batch(strategy):
-    backbone = strategy.trainer.backbone
+def test_picks_repeat_and_do_not_depend_on_the_inference_batch(method):
+    backbone = method.learner.trainer.backbone
     config = dataclasses.replace(backbone.config, inference_batch_size=7)
-    assert pick(strategy) == pick(strategy, backbone=backbone.clone(config=config))
+    assert pick(method) == pick(method, backbone=backbone.clone(config=config))
 
 
-def test_identical_images(strategy):
+def test_identical_images(method):
     pool = dataclasses.replace(POOL, images=IMAGES * 0 + IMAGES[0])
-    assert len(set(run_cycle(KEY, strategy, pool, {}, 7, 0)[1].indices)) == 7
+    assert len(set(method.cycle(pool, 7)[1].indices)) == 7
 
 
-def test_zero_features_and_one_hot_predictions(strategy):
-    model = fitted(strategy).model
+def test_zero_features_and_one_hot_predictions(method):
+    model = fitted(method).model
     variables = jax.tree.map(np.zeros_like, model.variables)
     variables["params"]["head"]["bias"][0] = 1e4
-    variables = parallel.replicate(variables)
+    variables = sharding.replicate(variables)
     logits, features = dataclasses.replace(model, variables=variables)(IMAGES)
     assert not features.any()
     assert (special.softmax(logits, -1)[:, 0] == 1).all()
-    pick(strategy, variables=variables)
+    pick(method, variables=variables)
 
 
 @pytest.mark.parametrize("name", FOR_ANY_MODEL)
@@ -99,41 +123,39 @@ def test_a_users_model_with_impossible_classes(name, classes):
     )
 
 
-@pytest.mark.parametrize("name", sorted(set(STRATEGIES) - set(FOR_ANY_MODEL)))
+@pytest.mark.parametrize("name", sorted(set(SELECTORS) - set(FOR_ANY_MODEL)))
 def test_a_finished_model_cannot_serve_a_method_that_changes_training(name):
     with pytest.raises(UserError, match="changes how the model is trained"):
         campal_jax.select(KEY, trained(), IMAGES, 3, strategy=name)
 
 
-def test_no_labeled_images(strategy):
-    pick(strategy, Pool(IMAGES))
+def test_no_labeled_images(method):
+    pick(method, Pool(IMAGES))
 
 
-def test_takes_all_that_is_left_and_never_padding(strategy):
-    _, query = run_cycle(KEY, strategy, POOL, {}, 500, 20)
+def test_takes_all_that_is_left_and_never_padding(method):
+    _, query = method._replace(selector=Shortlist(method.selector, 20)).cycle(POOL, 500)
     assert sorted(query.indices) == list(range(10, 101))
-    assert pick(strategy, Pool(IMAGES).reveal(np.arange(100), LABELS[:100]), k=1) == [100]
+    assert pick(method, Pool(IMAGES).reveal(np.arange(100), LABELS[:100]), k=1) == [100]
 
 
-def test_nothing_compiles_after_the_first_cycle(strategy):
-    _, query = run_cycle(KEY, strategy, POOL, {}, 5, 0)
+def test_nothing_compiles_after_the_first_cycle(method):
+    _, query = method.cycle(POOL, 5)
     added = np.union1d(np.arange(10, 94), query.indices)
     with compilations() as compiled:
-        run_cycle(
-            keys.derive(KEY, 1), strategy, POOL.reveal(added, LABELS[added]), query.state, 5, 0
-        )
+        method.cycle(POOL.reveal(added, LABELS[added]), 5, query.state, keys.derive(KEY, 1))
     assert not compiled
 
 
-def test_never_queries_from_a_broken_model(strategy):
-    broken = jax.tree.map(lambda x: x * np.nan, fitted(strategy).model.variables)
+def test_never_queries_from_a_broken_model(method):
+    broken = jax.tree.map(lambda x: x * np.nan, fitted(method).model.variables)
     try:
-        picks = pick(strategy, variables=broken)
+        picks = pick(method, variables=broken)
     except UserError as error:
         assert "NaN" in str(error)  # noqa: PT017
     else:
-        assert isinstance(strategy.selector, Random)
-        assert picks == pick(strategy)
+        assert isinstance(method.selector, Random)
+        assert picks == pick(method)
 
 
 AUGMENT = dataclasses.asdict(tiny_settings({"augment.unlabeled_strengths": 2}).augment)
@@ -210,17 +232,21 @@ def darken(image, draws):
 def test_a_users_backbone_and_operator_are_named_by_their_module():
     names = {"model.name": f"{__name__}:TwoLayers", "augment.operators": f"{__name__}:darken"}
     fixed = {"augment.labeled_strengths": 1, "augment.unlabeled_strengths": 2}
-    fit, query = run_cycle(KEY, build_strategy(tiny_settings(names | fixed), 3), POOL, {}, 4, 0)
+    fit, query = Method.tiny(names | fixed).cycle(POOL, 4)
     assert fit.model(IMAGES).features.shape == (101, 6)
-    np.testing.assert_array_equal(query.views[:, 1], IMAGES[query.indices] // 4)
+    views = query.views.render(Requests.grid(np.arange(4), 1, query.search.strength))
+    np.testing.assert_array_equal(views, IMAGES[POOL.unlabeled[:4]] // 4)
 
 
-@pytest.mark.parametrize("name", sorted(set(STRATEGIES) - set(FOR_ANY_MODEL)))
+@pytest.mark.parametrize("name", sorted(set(SELECTORS) - set(FOR_ANY_MODEL)))
+@pytest.mark.slow
 def test_methods_that_change_training_take_another_backbone_loss_and_two_classes(name):
     changes = {"model.name": f"{__name__}:TwoLayers", "train.loss": "consistency"}
     changes |= {"strategy.name": name, "train.batch_size": 3, "augment.labeled_strengths": 1}
-    strategy = build_strategy(tiny_settings(changes | {"train.steps": 4}), 2)
+    method = Method.tiny(changes | {"train.steps": 4}, 2)
     pool = dataclasses.replace(POOL, labels=POOL.labels % 2)
-    _, query = run_cycle(KEY, strategy, pool, {}, 4, 0)
-    fit = strategy.fit(KEY, pool.reveal(query.indices, LABELS[query.indices] % 2), query.state)
+    _, query = method.cycle(pool, 4)
+    fit = method.learner.fit(
+        KEY, pool.reveal(query.indices, LABELS[query.indices] % 2), query.state
+    )
     assert np.isfinite(fit.model(IMAGES).logits).all()

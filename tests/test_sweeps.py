@@ -3,19 +3,19 @@ import pytest
 
 import campal_jax
 from campal_jax import Sweep
+from campal_jax.config.controls import control_of
 from campal_jax.config.loading import call_file
 from campal_jax.config.sweeps import as_sweep
-from campal_jax.loop import sweep as sweep_module
+from campal_jax.experiments import sweep as sweep_module
+from campal_jax.experiments.report.published import published
+from campal_jax.experiments.report.study import Arm, Run, in_effect
 from campal_jax.main import main
-from campal_jax.report.published import published
-from campal_jax.report.study import Arm, Run, _in_effect
-from campal_jax.settings import control_of
-from campal_jax.strategies import check_names
+from campal_jax.methods import check_method
 from tests.support import ROOT, TINY, compilations, read_metrics, stripes, tiny_config
 
 METHODS = {
-    **{"table1": 16, "table2": 16, "table3": 48, "table4": 22, "table6": 16, "table7": 36},
-    **{"table8": 18, "table9": 30, "table10": 15, "figure1": 18, "figure5": 130, "methods": 20},
+    **{"table1": 20, "table2": 16, "table3": 48, "table4": 22, "table6": 16, "table7": 36},
+    **{"table8": 18, "table9": 30, "table10": 16, "figure1": 18, "figure5": 130, "methods": 24},
 }
 SIZES = {"svhn": (73_257, 26_032), "fashion_mnist": (60_000, 10_000)}
 
@@ -35,14 +35,15 @@ def test_every_run_has_five_seeds_and_a_control(file, protocol):
     assert {control_of(settings) for settings in planned} <= planned
     assert {s.model.name == "resnet18" for s in planned} == {protocol == "paper"}
     for run in runs[: len(runs) // 5]:
-        check_names(run.settings)
+        check_method(run.settings)
         if file.stem.startswith("table") and run.settings.strategy.name != "random":
             pool, test = SIZES.get(run.settings.data.name, (50_000, 10_000))
             stored = Run("", {"pool_size": pool, "test_size": test}, run.settings, [])
-            assert published(Arm(_in_effect(run.settings), {0: stored})), run.name
+            assert published(Arm(in_effect(run.settings), {0: stored})), run.name
 
 
 @pytest.mark.parametrize("name", METHODS)
+@pytest.mark.slow
 def test_each_sweep_shrunk_runs_to_a_report(name, npz, tmp_path, capsys):
     # What stays of each sweep are its strategies, aggregations and strengths.
     shrunk = {key: value for key, value in TINY.items() if "strengths" not in key}
@@ -67,7 +68,7 @@ def plan(npz):
 
 @pytest.fixture(autouse=True)
 def no_figures(monkeypatch):
-    monkeypatch.setattr("campal_jax.report.figures.draw", lambda panel: {})
+    monkeypatch.setattr("campal_jax.experiments.report.figures.draw", lambda panel: {})
 
 
 def statuses(plan, workdir, **options):

@@ -18,8 +18,8 @@ from campal_jax import UserError
 from campal_jax.data import load_dataset
 from campal_jax.data import tfds as source
 from campal_jax.data.originals import ORIGINALS
-from campal_jax.settings import Data
 from tests import original_files
+from tests.support import data_section
 
 
 @pytest.fixture(autouse=True)
@@ -59,16 +59,16 @@ def test_downloads_once_keeps_the_order_and_needs_no_tensorflow(site, name):
     files = original_files.downloads(name)
     assert {info.filename for info in source.published_files(name).values()} == set(files)
     site.publish(files)
-    original_files.assert_holds(load_dataset(Data(name)), name)
+    original_files.assert_holds(load_dataset(data_section(name)), name)
     site.close()
-    original_files.assert_holds(load_dataset(Data(name)), name)
+    original_files.assert_holds(load_dataset(data_section(name)), name)
     assert "tensorflow" not in sys.modules
 
 
 def test_two_jobs_download_one_set_at_once(site):
     site.publish(original_files.svhn())
     with ThreadPoolExecutor(3) as jobs:
-        for data in jobs.map(load_dataset, [Data("svhn")] * 3):
+        for data in jobs.map(load_dataset, [data_section("svhn")] * 3):
             original_files.assert_holds(data, "svhn")
 
 
@@ -81,7 +81,7 @@ def test_a_failed_download_points_to_data_path(site, fault):
         "altered": lambda: (site.folder / "test_32x32.mat").write_bytes(b"other"),
     }[fault]()
     with pytest.raises(UserError, match=r"--config\.data\.path"):
-        load_dataset(Data("svhn"))
+        load_dataset(data_section("svhn"))
 
 
 class MixedSizes(tfds.core.GeneratorBasedBuilder):
@@ -112,7 +112,7 @@ class Numbers(MixedSizes):
 
 @pytest.mark.parametrize(("asked", "size"), [(0, 64), (12, 12)])
 def test_any_other_image_classification_set(asked, size):
-    data = load_dataset(Data("mixed_sizes", image_size=asked))
+    data = load_dataset(data_section("mixed_sizes", image_size=asked))
     assert (data.x_train.shape, len(data.x_test)) == ((8, size, size, 3), 2)
     assert data.class_names == ("dark", "light")
     np.testing.assert_array_equal(data.x_train[:, 0, 0, 0], 200 * data.y_train)
@@ -123,4 +123,4 @@ def test_any_other_image_classification_set(asked, size):
 )
 def test_a_wrong_name_is_explained(name, message):
     with pytest.raises(UserError, match=message):
-        load_dataset(Data(name))
+        load_dataset(data_section(name))

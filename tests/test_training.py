@@ -8,15 +8,16 @@ import jax
 import numpy as np
 import pytest
 
-from campal_jax import UserError, get_config, parallel, progress
+from campal_jax import UserError, get_config
 from campal_jax.augment.views import Augmenter, PoolViews
 from campal_jax.config.recipes import to_settings
-from campal_jax.learn.batches import Examples, shuffled_epochs
-from campal_jax.learn.optimizers import learning_rate, optimizer
+from campal_jax.data.pool import Pool
+from campal_jax.methods import build_learner
 from campal_jax.models import FastNet, MirrorNet, ResNet18, backbone
-from campal_jax.pool import Pool
-from campal_jax.strategies import build_strategy
-from tests.support import KEY, stripes, tiny_settings
+from campal_jax.runtime import device, progress
+from campal_jax.training.batches import Examples, shuffled_epochs
+from campal_jax.training.optimizers import learning_rate, optimizer
+from tests.support import KEY, stripes, tiny_learner, tiny_settings
 
 DATA = stripes()
 IMAGES, LABELS = DATA["x_train"], DATA["y_train"]
@@ -35,8 +36,8 @@ def accuracy(model):
 
 @pytest.mark.parametrize("loss", ["cross_entropy", "consistency"])
 def test_learns_from_fewer_labels_than_a_batch(loss):
-    strategy = build_strategy(tiny_settings({"train.loss": loss, "train.steps": 60}), 3)
-    assert accuracy(strategy.fit(KEY, POOL, {}).model) > 0.9
+    learner = tiny_learner({"train.loss": loss, "train.steps": 60})
+    assert accuracy(learner.fit(KEY, POOL, {}).model) > 0.9
 
 
 def test_learns_in_bfloat16_as_on_accelerators(monkeypatch):
@@ -45,7 +46,7 @@ def test_learns_in_bfloat16_as_on_accelerators(monkeypatch):
 
     monkeypatch.setattr(backbone, "compute_dtype", lambda: jax.numpy.bfloat16)
     settings = tiny_settings({"train.steps": 60})
-    trainer = build_strategy(settings, 3).trainer
+    trainer = build_learner(settings, 3).trainer
     trainer = dataclasses.replace(trainer, backbone=Uncached(3, settings.model))
     model = trainer.fit(KEY, examples(1)).model
     assert "bf16" in str(jax.make_jaxpr(model.backbone.apply)(model.variables, IMAGES))
@@ -57,7 +58,7 @@ def test_fused_steps_equal_single_ones():
     # A block holds 32 steps, so this ends part of the way through the second.
     # Gentle SGD, because Muon at full rate magnifies a difference in rounding.
     gentle = {"train.steps": 37, "train.optimizer": "sgd", "train.learning_rate": 0.01}
-    trainer = build_strategy(tiny_settings(gentle), 3).trainer
+    trainer = tiny_learner(gentle).trainer
 
     def trained(fuse, fraction=1):
         changed = dataclasses.replace(trainer, fuse_steps=fuse)
@@ -70,9 +71,9 @@ def test_fused_steps_equal_single_ones():
 
 
 def test_a_nan_loss_stops_the_training():
-    strategy = build_strategy(tiny_settings({"train.learning_rate": 1e30}), 3)
+    learner = tiny_learner({"train.learning_rate": 1e30})
     with pytest.raises(UserError, match=r"NaN.*train\.learning_rate"):
-        strategy.fit(KEY, POOL, {})
+        learner.fit(KEY, POOL, {})
 
 
 @pytest.mark.parametrize(("size", "block"), [(7, 20), (50, 20)])
@@ -85,13 +86,13 @@ def test_each_epoch_covers_everything_once(size, block):
 
 @pytest.mark.parametrize("fresh", [False, True])
 def test_views_are_fixed_within_a_cycle_unless_fresh(fresh):
-    trainer = build_strategy(tiny_settings({"train.fresh_views": fresh}), 3).trainer
+    trainer = tiny_learner({"train.fresh_views": fresh}).trainer
     (images, *_), _ = next(trainer.blocks(KEY, examples(2)))
     assert (len(np.unique(np.asarray(images), axis=0)) > 12 * 4) == fresh
 
 
 def test_the_papers_length_and_schedule():
-    trainer = build_strategy(PAPER, 10).trainer
+    trainer = build_learner(PAPER, 10).trainer
     assert trainer.num_steps(2000 * 16) == 300 * 2000 * 16 / 50
     rates = [learning_rate(PAPER.train, epoch / 300) for epoch in (0, 99, 101, 181, 241)]
     np.testing.assert_allclose(rates, [1e-2, 1e-2, 1e-3, 1e-4, 1e-5], rtol=1e-5)
@@ -108,7 +109,7 @@ def test_resnet18_has_the_usual_size():
 def test_the_mirror_net_learns_and_is_blind_to_a_mirror():
     recipe = {"model.name": "mirror_net", "train.reflect": True, "train.shift": 0.1}
     recipe |= {"train.head_rate": 0.3, "train.steps": 0, "train.epochs": 1, "train.least_steps": 60}
-    trainer = build_strategy(tiny_settings(recipe), 3).trainer
+    trainer = tiny_learner(recipe).trainer
     assert (trainer.num_steps(16), trainer.num_steps(1600)) == (60, 100)
     model = trainer.fit(KEY, examples(0)).model
     assert accuracy(model) > 0.9
@@ -116,6 +117,7 @@ def test_the_mirror_net_learns_and_is_blind_to_a_mirror():
     assert not np.allclose(model(IMAGES).logits, model(IMAGES[:, ::-1]).logits, atol=1e-2)
 
 
+@pytest.mark.slow
 def test_resnet18_learns():
     changes = {
         "model.name": "resnet18",
@@ -123,7 +125,7 @@ def test_resnet18_learns():
         "train.steps": 25,
         "train.batch_size": 8,
     }
-    trainer = build_strategy(tiny_settings(changes | {"train.learning_rate": 0.02}), 3).trainer
+    trainer = tiny_learner(changes | {"train.learning_rate": 0.02}).trainer
     assert accuracy(trainer.fit(KEY, examples(0)).model) > 0.8
 
 
@@ -150,29 +152,29 @@ def test_a_map_smaller_than_the_kernel_is_convolved_as_usual(side, stride):
 
 
 def test_repeats_choose_a_strength_without_a_probe():
-    strategy = build_strategy(tiny_settings({"augment.search": "repeats"}), 3)
+    learner = tiny_learner({"augment.search": "repeats"})
     with progress.recording(show_bars=False) as seconds:
-        few = strategy.fit(KEY, Pool(IMAGES).reveal(np.arange(2), LABELS[:2]), {})
-    assert (few.search.strength, strategy.fit(KEY, POOL, {}).search.strength) == (2, 1)
+        few = learner.fit(KEY, Pool(IMAGES).reveal(np.arange(2), LABELS[:2]), {})
+    assert (few.search.strength, learner.fit(KEY, POOL, {}).search.strength) == (2, 1)
     assert list(seconds) == ["train"]
 
 
 def test_images_that_stay_on_the_device_give_the_same_model(monkeypatch):
-    trainer = build_strategy(tiny_settings(), 3).trainer
+    trainer = tiny_learner().trainer
     on_host = trainer.fit(KEY, examples(1)).model
-    monkeypatch.setattr(parallel, "viewable", lambda rows: rows)
+    monkeypatch.setattr(device, "host_view", lambda rows: rows)
     views = PoolViews(KEY, VIEWS.augmenter, jax.numpy.asarray(IMAGES), POOL.labeled)
-    assert isinstance(parallel.take(views.images, POOL.labeled), jax.Array)
+    assert isinstance(device.take(views.images, POOL.labeled), jax.Array)
     chex.assert_trees_all_equal(
         trainer.fit(KEY, examples(1, views)).model.variables, on_host.variables
     )
 
 
 def test_a_pool_too_large_for_the_device_stays_on_the_host(monkeypatch):
-    device = types.SimpleNamespace(memory_stats=lambda: {"bytes_limit": IMAGES.nbytes})
-    monkeypatch.setattr(jax, "local_devices", lambda: [device])
-    assert isinstance(parallel.resident(IMAGES), np.ndarray)
-    assert isinstance(parallel.resident(IMAGES[:10]), jax.Array)
+    small = types.SimpleNamespace(memory_stats=lambda: {"bytes_limit": IMAGES.nbytes})
+    monkeypatch.setattr(jax, "local_devices", lambda: [small])
+    assert isinstance(device.put_if_fits(IMAGES), np.ndarray)
+    assert isinstance(device.put_if_fits(IMAGES[:10]), jax.Array)
 
 
 def test_muon_moves_a_kernel_that_starts_at_zero():

@@ -5,15 +5,15 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from campal_jax import keys, parallel
 from campal_jax.acquire.distances import Embeddings, check_kind, require_finite
 from campal_jax.acquire.seeding import spread_out
-from campal_jax.arrays import as_count, as_sets
 from campal_jax.errors import UserError
+from campal_jax.runtime import device, keys, sharding
+from campal_jax.runtime.arrays import as_count, as_sets
 from campal_jax.types import Array, Indices, Key
 
 
-@parallel.spread
+@sharding.pmap_rows
 def _norms_and_sums(_: None, originals: Embeddings) -> tuple[jax.Array, jax.Array]:
     return originals.squared_norms()[:, 0], jnp.sum(jnp.asarray(originals.probabilities)[:, 0], -1)
 
@@ -46,7 +46,7 @@ def badge(
     if not k:
         return np.empty(0, int)
 
-    originals = jax.tree.map(lambda x: parallel.viewable(x)[:, :1], pool)
+    originals = jax.tree.map(lambda x: device.host_view(x)[:, :1], pool)
     norms, sums = originals.map(_norms_and_sums, None, views=2048)
     if (np.abs(sums - 1) > 0.05).any():
         raise UserError("probabilities must add up to 1. If they are logits, apply a softmax.")

@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from campal_jax import parallel
 from campal_jax.acquire.clusters import Points
 from campal_jax.acquire.distances import Block, Embeddings, block_of, to_block
 from campal_jax.acquire.nearest import Bounds, References, distances_to
+from campal_jax.runtime import sharding, tiling
 from campal_jax.types import Indices
 
 # The squared distance between opposite unit vectors, which stands for "no centre yet".
@@ -39,7 +39,7 @@ def cover(
     def savings(rows: Indices, nearer: Bounds) -> np.ndarray:
         """What each candidate would save on the targets at `rows`, beyond the gaps `nearer`."""
         total, size = np.zeros(len(candidates)), _FEW if len(rows) <= 4 * _FEW else _MANY
-        for tile, count in parallel.tiles(rows, size):
+        for tile, count in tiling.tiles(rows, size):
             shares = np.float32(weights[tile] * (np.arange(size) < count))
             shared = block_of(wanted, tile, pool), gaps[tile], nearer[tile], shares
             total += pool.map(_savings_kernel, shared, _ROWS)
@@ -55,7 +55,7 @@ def cover(
     return np.array(picks, int)
 
 
-@parallel.spread
+@sharding.pmap_rows
 def _savings_kernel(
     shared: tuple[Block, jax.Array, jax.Array, jax.Array], candidates: Embeddings
 ) -> Float[jax.Array, " N"]:

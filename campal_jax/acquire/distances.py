@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from campal_jax import parallel
-from campal_jax.arrays import as_sets
 from campal_jax.errors import UserError, unknown
+from campal_jax.runtime import device, sharding, tiling
+from campal_jax.runtime.arrays import as_sets
 from campal_jax.types import Array, Indices
 
 Nearest = Float[jax.Array, "N V M"]
@@ -38,7 +38,7 @@ class Embeddings(NamedTuple):
 
     def take(self, rows: Indices) -> "Embeddings":
         """The samples at `rows`."""
-        return jax.tree.map(lambda x: parallel.take(x, rows), self)
+        return jax.tree.map(lambda x: device.take(x, rows), self)
 
     def map(
         self,
@@ -49,9 +49,7 @@ class Embeddings(NamedTuple):
     ) -> Any:
         """Sends `rows`, or all, through `kernel(shared, tile)` with about `views` views a tile."""
         rows = np.arange(len(self.features)) if rows is None else rows
-        return parallel.map_tiles(
-            lambda t: kernel(shared, self.take(t)), rows, self.tile_rows(views)
-        )
+        return tiling.map_tiles(lambda t: kernel(shared, self.take(t)), rows, self.tile_rows(views))
 
     def factors(self) -> list[jax.Array]:
         """The arrays whose outer product is the embedding."""
@@ -67,8 +65,8 @@ class Embeddings(NamedTuple):
 
     def tile_rows(self, views: int) -> int:
         """How many samples hold about `views` views; sixteen times as many on an accelerator."""
-        views *= 1 if parallel.on_cpu() else 16
-        return parallel.round_up(max(views // self.features.shape[1], 1))
+        views *= 1 if device.on_cpu() else 16
+        return device.round_up(max(views // self.features.shape[1], 1))
 
 
 class Block(NamedTuple):
@@ -93,7 +91,7 @@ def _prepare(b: Embeddings, anchor: Embeddings) -> Block:
 
 def block_of(source: Embeddings, rows: Indices, anchor: Embeddings) -> Block:
     """`source`'s `rows` on every device. One `anchor` for all blocks makes them round alike."""
-    return parallel.replicate(_prepare(source.take(rows), anchor.take(np.zeros(1, int))))
+    return sharding.replicate(_prepare(source.take(rows), anchor.take(np.zeros(1, int))))
 
 
 def to_block(a: Embeddings, block: Block, kind: str) -> Distances:
@@ -127,7 +125,7 @@ def check_kind(kind: str) -> None:
 def block_kernel(kind: str) -> Callable[[Block, Embeddings], Distances]:
     """`to_block` on all devices, called as `kernel(block, a)`: each takes some rows of `a`."""
     check_kind(kind)
-    return parallel.spread(lambda block, a: to_block(a, block, kind))
+    return sharding.pmap_rows(lambda block, a: to_block(a, block, kind))
 
 
 def checked_pair(a: Array, b: Array, names: tuple[str, str]) -> tuple[Embeddings, Embeddings]:
@@ -168,7 +166,7 @@ def set_distances(
     if not result.size:
         return result
     width = min(right.tile_rows(1024), 1 << (len(columns) - 1).bit_length())
-    for tile, count in parallel.tiles(columns, width):
+    for tile, count in tiling.tiles(columns, width):
         found = left.map(kernel, block_of(right, tile, left), views=1024)
         result[:, tile[:count]] = found[:, :count]
     return require_finite(result, "a or b")

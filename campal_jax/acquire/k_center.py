@@ -7,7 +7,7 @@ from campal_jax.acquire.distances import checked_pair, require_finite
 from campal_jax.acquire.likely import LikelyCenters, mean_views
 from campal_jax.acquire.nearest import BLOCK_VIEWS, Bounds, References, distances_to
 from campal_jax.acquire.ranking import top_k
-from campal_jax.arrays import as_count
+from campal_jax.runtime.arrays import as_count
 from campal_jax.types import Array, Indices
 
 

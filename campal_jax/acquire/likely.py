@@ -7,7 +7,6 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from campal_jax import parallel
 from campal_jax.acquire.distances import (
     Embeddings,
     block_kernel,
@@ -16,12 +15,13 @@ from campal_jax.acquire.distances import (
     require_finite,
 )
 from campal_jax.acquire.nearest import BLOCK_VIEWS, ROW_VIEWS, Bounds, closest
+from campal_jax.runtime import sharding, tiling
 from campal_jax.types import Indices
 
 Means = Float[np.ndarray, "N 1 D"]
 _GUESSES = 8
 
-_mean_kernel = parallel.spread(lambda _, sets: sets.factors()[0].mean(1, keepdims=True))
+_mean_kernel = sharding.pmap_rows(lambda _, sets: sets.factors()[0].mean(1, keepdims=True))
 
 
 def mean_views(sets: Embeddings, name: str) -> Means:
@@ -36,7 +36,7 @@ def _paired_kernel(kind: str) -> Callable[[None, tuple[Embeddings, Embeddings]],
     def one_pair(a: Embeddings, b: Embeddings) -> jax.Array:
         return pairwise(Embeddings(a.features[None]), Embeddings(b.features[None]), kind)[0, 0]
 
-    return parallel.spread(lambda _, pairs: jax.vmap(one_pair)(*pairs))
+    return sharding.pmap_rows(lambda _, pairs: jax.vmap(one_pair)(*pairs))
 
 
 class LikelyCenters:
@@ -58,7 +58,7 @@ class LikelyCenters:
             pairs = self._pool.take(tile), self._centers.take(likeliest[tile])
             return _paired_kernel(self._kind)(None, pairs)
 
-        return parallel.map_tiles(paired, np.arange(len(likeliest)), self._pool.tile_rows(1024))
+        return tiling.map_tiles(paired, np.arange(len(likeliest)), self._pool.tile_rows(1024))
 
     def stale(self, rows: Indices | int | slice = slice(None)) -> Bool[np.ndarray, "..."]:
         """Whether each of `rows` has further guesses to try."""
@@ -68,13 +68,13 @@ class LikelyCenters:
         """Tries the next few guesses for `rows`, which spares most of them the other centres."""
         targets, kernel = self._center_means[:, 0], block_kernel(self._kind)
         guesses, halves = min(_GUESSES, len(targets)), np.einsum("ld,ld->l", targets, targets) / 2
-        for tile, _ in parallel.tiles(rows, self.tile_rows):
+        for tile, _ in tiling.tiles(rows, self.tile_rows):
             if bounds[tile].max() < floor:
                 continue
             # einsum, because BLAS would start threads that then spin against XLA's.
             gaps = halves - np.einsum("nd,ld->nl", self._means[tile, 0], targets)
             guessed = np.unique(np.argpartition(gaps, guesses - 1)[:, :guesses])
-            for members, _ in parallel.tiles(guessed, self._centers.tile_rows(BLOCK_VIEWS)):
+            for members, _ in tiling.tiles(guessed, self._centers.tile_rows(BLOCK_VIEWS)):
                 block = block_of(self._centers, members, self._pool)
                 found = self._pool.map(kernel, block, ROW_VIEWS, tile).min(1)
                 bounds[tile] = np.minimum(bounds[tile], found)

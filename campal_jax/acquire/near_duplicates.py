@@ -8,17 +8,15 @@ import numpy as np
 from campal_jax.acquire.clusters import Points
 from campal_jax.types import Indices
 
-# The cosine between two images' features above which they count as near-duplicates.
-NEAR_DUPLICATE = 0.97
-
 
 def without_near_duplicates(
-    rank: Callable[[Indices, int], Indices], features: Points, k: int
+    rank: Callable[[Indices, int], Indices], features: Points, k: int, cosine: float
 ) -> Indices:
-    """The first `k` picks that are no near-duplicates of earlier ones, or else repeat them.
+    """The first `k` picks whose unit `features` lie below this `cosine` with all earlier ones.
 
     `rank(rows, count)` picks `count` of `rows`, best first. A replacement is a later pick of a
-    longer ranking, so a method that spreads its picks spreads it from the whole batch.
+    longer ranking, so a method that spreads its picks spreads it from the whole batch. Where too
+    few are unlike, near-duplicates fill it.
     """
     offered, unlike = np.arange(len(features)), np.ones(len(features), bool)
     first = ranking = rank(offered, k)
@@ -27,7 +25,7 @@ def without_near_duplicates(
         for row in ranking:
             if unlike[row] and len(kept) < k:
                 kept.append(row)
-                unlike &= np.einsum("nd,d->n", features, features[row]) < NEAR_DUPLICATE
+                unlike &= np.einsum("nd,d->n", features, features[row]) < cosine
                 unlike[row] = False
         if len(kept) == k or not unlike.any():
             break

@@ -8,8 +8,8 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float
 
-from campal_jax import parallel
 from campal_jax.acquire.distances import Block, Embeddings, block_kernel, block_of, to_block
+from campal_jax.runtime import sharding, tiling
 from campal_jax.types import Indices
 
 Bounds = Float[np.ndarray, " N"]
@@ -75,7 +75,7 @@ def distances_to(
     return candidates.map(block_kernel(kind), reference, views=2048)[:, 0]
 
 
-@parallel.spread
+@sharding.pmap_rows
 def _closest_kernel(block: Block, points: Embeddings) -> tuple[jax.Array, jax.Array]:
     distances = to_block(points, block, "standard")
     return distances.min(1), distances.argmin(1)
@@ -84,7 +84,7 @@ def _closest_kernel(block: Block, points: Embeddings) -> tuple[jax.Array, jax.Ar
 def closest(points: Embeddings, targets: Embeddings, block_views: int) -> Indices:
     """For each point, the row of the nearest target. Both are sets of one view."""
     gaps, rows = np.full(len(points.features), np.inf), np.zeros(len(points.features), int)
-    for tile, _ in parallel.tiles(np.arange(len(targets.features)), points.tile_rows(block_views)):
+    for tile, _ in tiling.tiles(np.arange(len(targets.features)), points.tile_rows(block_views)):
         found, where = points.map(_closest_kernel, block_of(targets, tile, points), 1024)
         gaps, rows = np.minimum(found, gaps), np.where(found < gaps, tile[where], rows)
     return rows

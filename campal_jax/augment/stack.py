@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import lax
 from jaxtyping import Float, Int
 
-from campal_jax import parallel
 from campal_jax.augment.policy import NUM_DRAWS, Operator
+from campal_jax.runtime import device
 from campal_jax.types import Array, Images, Key
 
 PerImage = Int[Array, " N"]
@@ -79,4 +79,4 @@ def stack_operators(
 
 def _run_length(batch_size: int) -> int:
     # Short runs waste little on overhang; an accelerator pays more for each launch than for waste.
-    return max(1, batch_size // (64 if parallel.on_cpu() else 16))
+    return max(1, batch_size // (64 if device.on_cpu() else 16))

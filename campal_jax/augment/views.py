@@ -12,12 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, UInt8
 
-from campal_jax import keys, parallel, settings
-from campal_jax.arrays import as_count, as_images
 from campal_jax.augment.operators import mixup
 from campal_jax.augment.policy import RANGES, TABLE_5, Operator
 from campal_jax.augment.stack import stack_operators
-from campal_jax.names import resolve
+from campal_jax.config import schema
+from campal_jax.config.plugins import resolve
+from campal_jax.runtime import device, keys, sharding, tiling
+from campal_jax.runtime.arrays import as_count, as_images
 from campal_jax.types import Images, Indices, Key
 
 Numbers = Int[np.ndarray, "..."]
@@ -32,7 +33,7 @@ class Augmenter:
     operators: tuple[Operator, ...] = tuple(TABLE_5.values())
 
     @classmethod
-    def from_settings(cls, augment: settings.Augment) -> "Augmenter":
+    def from_settings(cls, augment: schema.Augment) -> "Augmenter":
         """The views that a config's `augment` section describes."""
         table = RANGES[augment.ranges]
         operators = tuple(resolve("operator", name, table) for name in augment.operators)
@@ -75,7 +76,7 @@ class PoolViews:
         self.augmenter = augmenter
         self.images = images
         self.members = members
-        self._key = parallel.replicate(key)
+        self._key = sharding.replicate(key)
         self._salt = keys.generator(key).integers(2**64, dtype=np.uint64)
 
     def __len__(self) -> int:
@@ -83,7 +84,7 @@ class PoolViews:
 
     def originals(self, rows: Numbers) -> Images:
         """The images themselves."""
-        return parallel.take(self.images, self.members[rows])
+        return device.take(self.images, self.members[rows])
 
     def is_augmented(self, requests: Requests) -> np.ndarray:
         """For each request, whether it asks for anything but the original."""
@@ -119,19 +120,19 @@ def _scramble(state: np.ndarray | np.uint64, numbers: Numbers) -> np.ndarray:
     return x ^ x >> 31
 
 
-_mix = parallel.spread(lambda _, rows: jax.vmap(mixup)(*rows))
+_mix = sharding.pmap_rows(lambda _, rows: jax.vmap(mixup)(*rows))
 
 
 @functools.cache
 def _stacker(operators: tuple[Operator, ...]) -> Callable[[Key, tuple], Images]:
-    return parallel.spread(lambda key, rows: stack_operators(operators, key, *rows))
+    return sharding.pmap_rows(lambda key, rows: stack_operators(operators, key, *rows))
 
 
 def tile_size(image_shape: tuple[int, ...]) -> int:
     """How many views to make or classify in one call: on CPU 512 small images."""
-    pixels = 2**19 if parallel.on_cpu() else 2**23 * jax.local_device_count()
+    pixels = 2**19 if device.on_cpu() else 2**23 * jax.local_device_count()
     fitting = pixels // max(image_shape[0] * image_shape[1], 2**10)
-    return parallel.round_up(2 ** int(np.log2(max(fitting, 16))))
+    return device.round_up(2 ** int(np.log2(max(fitting, 16))))
 
 
 def make_views(
@@ -163,12 +164,12 @@ def make_views(
 
     pool = PoolViews(key, Augmenter(num_views, 0, operators), images, np.arange(len(images)))
     requests = Requests.grid(rows, views, strength)
-    tiles = list(parallel.tiles(np.arange(len(rows)), tile_size(shape[2:])))
-    if not parallel.on_cpu():
+    tiles = list(tiling.tiles(np.arange(len(rows)), tile_size(shape[2:])))
+    if not device.on_cpu():
         parts = [pool.render(requests.take(tile))[:count] for tile, count in tiles]
         return jnp.concatenate(parts).reshape(shape)
 
-    result = parallel.empty((len(rows), *shape[2:]), images.dtype)
+    result = device.aligned_empty((len(rows), *shape[2:]), images.dtype)
 
     def fill(tile: Indices, count: int) -> None:
         result[tile[0] : tile[0] + count] = np.asarray(pool.render(requests.take(tile)))[:count]

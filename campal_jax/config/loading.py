@@ -11,7 +11,8 @@ from ml_collections import ConfigDict
 
 from campal_jax.config.recipes import get_config, to_config, to_settings
 from campal_jax.errors import UserError
-from campal_jax.records import CONFIG, Record, stored_settings
+from campal_jax.storage.migrations import stored_settings
+from campal_jax.storage.records import CONFIG, Record
 
 T = TypeVar("T")
 _FILE = re.compile(r"(.+\.py)(?::(.*))?", re.IGNORECASE)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from ml_collections import ConfigDict
 
+from campal_jax.config.controls import control_of
 from campal_jax.config.recipes import get_config, to_config, to_settings
+from campal_jax.config.schema import Settings
 from campal_jax.errors import UserError, unknown
-from campal_jax.settings import Settings, control_of
 
 Changes = Mapping[str, Any]
 _SEARCHED = (1, 2, 3, 4)

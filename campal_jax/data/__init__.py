@@ -4,20 +4,20 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from campal_jax import settings
+from campal_jax.config import schema
+from campal_jax.config.plugins import resolve
 from campal_jax.data.class_folders import read_class_folders
 from campal_jax.data.dataset import ARRAYS, Dataset
 from campal_jax.data.folder import has_images
 from campal_jax.data.named_arrays import read_arrays, read_npz
 from campal_jax.data.originals import ORIGINALS, read_originals
 from campal_jax.errors import UserError
-from campal_jax.files import as_path
-from campal_jax.names import resolve
+from campal_jax.storage.files import as_path
 
 __all__ = ["Dataset", "load_dataset"]
 
 
-def load_dataset(data: settings.Data, natural_size: int = 64) -> Dataset:
+def load_dataset(data: schema.Data, natural_size: int = 64) -> Dataset:
     """The data set that a config's `data` section names.
 
     Images that share no size are scaled to `data.image_size`, or else to `natural_size`.
@@ -28,7 +28,7 @@ def load_dataset(data: settings.Data, natural_size: int = 64) -> Dataset:
     return dataset.holding_out(data.holdout) if data.holdout else dataset
 
 
-def _read(data: settings.Data, natural_size: int) -> Dataset:
+def _read(data: schema.Data, natural_size: int) -> Dataset:
     # TFDS names may hold a colon too, before a version.
     if data.name.rpartition(":")[2].isidentifier() and ":" in data.name and "/" not in data.name:
         return _read_users(data)
@@ -41,14 +41,14 @@ def _read(data: settings.Data, natural_size: int) -> Dataset:
     return tfds.read_tfds(data.name, data.image_size, natural_size)
 
 
-def _read_users(data: settings.Data) -> Dataset:
+def _read_users(data: schema.Data) -> Dataset:
     arrays: Any = resolve("data.name", data.name, {})(data)
     if not isinstance(arrays, Mapping):
         raise UserError(f"{data.name} must return a dict with {', '.join(ARRAYS)}.")
     return read_arrays(arrays, f"The dict of {data.name}")
 
 
-def _read_local(data: settings.Data, path: Path, natural_size: int) -> Dataset:
+def _read_local(data: schema.Data, path: Path, natural_size: int) -> Dataset:
     if not path.exists():
         raise UserError(f"data.path {str(path)!r} does not exist.")
     if path.is_file() and path.suffix.lower() == ".npz":

@@ -7,10 +7,10 @@ import hashlib
 import numpy as np
 from numpy.typing import ArrayLike
 
-from campal_jax.arrays import as_images
 from campal_jax.data.labels import as_labels, encode
 from campal_jax.data.pictures import Scale, resize
 from campal_jax.errors import UserError
+from campal_jax.runtime.arrays import as_images
 from campal_jax.types import Indices
 
 ARRAYS = ("x_train", "y_train", "x_test", "y_test")

@@ -15,9 +15,9 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from PIL import Image, UnidentifiedImageError
 
-from campal_jax import progress
 from campal_jax.data.pictures import SUFFIXES, Range, Scale, common_scale, decode, square
 from campal_jax.errors import UserError
+from campal_jax.runtime import progress
 from campal_jax.types import Indices
 
 MOST_IMAGES = 1_000_000

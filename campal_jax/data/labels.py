@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from campal_jax.class_names import is_missing, require_distinct
+from campal_jax.data.class_names import is_missing, require_distinct
 from campal_jax.errors import UserError
 from campal_jax.types import Indices
 

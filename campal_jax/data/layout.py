@@ -9,7 +9,7 @@ import dataclasses
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from campal_jax.class_names import canonical, is_unlabeled, require_distinct
+from campal_jax.data.class_names import canonical, is_unlabeled, require_distinct
 from campal_jax.data.folder import Folder
 from campal_jax.errors import UserError
 

@@ -10,10 +10,11 @@ import requests
 import tensorflow_datasets as tfds
 from PIL import Image, ImageOps
 
-from campal_jax import files, progress
 from campal_jax.data.dataset import ARRAYS, Dataset
 from campal_jax.data.originals import ORIGINALS, read_originals
 from campal_jax.errors import UserError, unknown
+from campal_jax.runtime import progress
+from campal_jax.storage import files
 
 _PART_BYTES = 2**24
 

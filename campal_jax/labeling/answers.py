@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from campal_jax.class_names import canonical
+from campal_jax.data.class_names import canonical
 from campal_jax.data.folder import Folder, list_images
 from campal_jax.data.layout import by_picture, find_splits, unused_notes
 from campal_jax.errors import UserError

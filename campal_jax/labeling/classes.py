@@ -6,7 +6,7 @@ import functools
 import re
 from collections.abc import Iterable, Sequence
 
-from campal_jax.class_names import canonical, is_missing, letters, require_distinct
+from campal_jax.data.class_names import canonical, is_missing, letters, require_distinct
 from campal_jax.errors import UserError
 
 SKIP = "skip"

@@ -10,9 +10,9 @@ import time
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from campal_jax import files
 from campal_jax.errors import UserError
 from campal_jax.labeling.rows import iso, timestamp
+from campal_jax.storage import files
 
 FILE_NAME, FORMAT_VERSION = "labels.jsonl", 1
 

@@ -9,17 +9,16 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from campal_jax.augment.views import Augmenter, PoolViews
 from campal_jax.data.folder import Folder, in_threads, pages_note, read_pixels
 from campal_jax.errors import UserError
-from campal_jax.files import PathLike, as_path
 from campal_jax.labeling.classes import SKIP
 from campal_jax.labeling.questions import path_cell
 from campal_jax.labeling.rows import MODEL, PERSON
-from campal_jax.learn.classifier import Classifier
-from campal_jax.learn.scan import Scanner
-from campal_jax.spreadsheet import csv_bytes
-from campal_jax.types import Images, Indices, Outputs
+from campal_jax.models.classifier import Classifier
+from campal_jax.models.scan import Scanner
+from campal_jax.storage.files import PathLike, as_path
+from campal_jax.storage.spreadsheet import csv_bytes
+from campal_jax.types import Images, Outputs
 
 # The last two let `label` tell what a person has changed in the file, and for which picture.
 HEADER = ("path", "label", "confidence", "source", "guess", "campal_sha256")
@@ -35,11 +34,6 @@ class Prediction(NamedTuple):
     source: str
 
 
-def scanner(model: Classifier, images: Images, rows: Indices) -> Scanner:
-    """`model` on `images[rows]`."""
-    return Scanner(model, PoolViews(jax.random.key(0), Augmenter(), images, rows))
-
-
 @jax.jit
 def likeliest(outputs: Outputs) -> tuple[jax.Array, jax.Array]:
     """Each image's likeliest class, and its probability."""
@@ -51,7 +45,7 @@ def predict_images(model: Classifier, images: Images, paths: Sequence[str]) -> l
     """A prediction for each of `images`, under its path."""
     if not paths:
         return []
-    classes, confidences = scanner(model, images, np.arange(len(paths))).originals(likeliest)
+    classes, confidences = Scanner.of(model, images, np.arange(len(paths))).originals(likeliest)
     return [
         Prediction(path, model.class_names[number], min(round(float(p), 4), _SUREST_GUESS), MODEL)
         for path, number, p in zip(paths, classes, confidences, strict=True)

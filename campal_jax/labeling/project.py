@@ -8,11 +8,8 @@ from typing import Any
 from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
-from campal_jax import files, progress, records
-from campal_jax.config.unused import unused_settings
 from campal_jax.data.folder import Folder
 from campal_jax.errors import UserError
-from campal_jax.files import PathLike, as_path
 from campal_jax.labeling import predictions, questions
 from campal_jax.labeling.answers import Given
 from campal_jax.labeling.classes import SKIP, Classes
@@ -22,9 +19,13 @@ from campal_jax.labeling.predictions import Prediction
 from campal_jax.labeling.session import Session
 from campal_jax.labeling.setup import Setup, scan
 from campal_jax.labeling.status import Status
-from campal_jax.learn.classifier import Classifier
-from campal_jax.learn.feature_cache import FeatureCache
-from campal_jax.learn.model_file import model_bytes
+from campal_jax.models.classifier import Classifier
+from campal_jax.models.feature_cache import FeatureCache
+from campal_jax.models.model_file import model_bytes
+from campal_jax.runtime import progress
+from campal_jax.storage import files, records
+from campal_jax.storage.files import PathLike, as_path
+from campal_jax.training.unused_keys import unused_settings
 
 MOST_QUESTIONS = 2000
 _SECONDS_OF_PATIENCE = 5
@@ -61,7 +62,10 @@ class Project:
             new_classes, asked = Classes(log.classes, classes).new, session.pending()[:count]
             if config or overrides:
                 self._report(unused_settings(session.setup.settings, in_project=True))
-            new, renamed = session.choose(count - len(asked), self._say), session.renamed()
+            new, renamed = (
+                session.round().questions(count - len(asked), self._say),
+                session.renamed(),
+            )
             if new or new_classes or renamed:
                 log.add(classes=new_classes, questions=new, renamed=renamed)
             session.setup.save(self.workdir)
@@ -115,7 +119,6 @@ class Project:
         with self._session(read_only=True) as session:
             log, paths = session.log, session.folder.paths
             counts = collections.Counter(x.label for x in log.answers.values() if x.id in paths)
-            random = [question.id for question in log.questions if question.random]
             return Status(
                 images=len(paths),
                 counts={name: counts[name] for name in log.classes},
@@ -124,7 +127,7 @@ class Project:
                 missing=len(log.labels.keys() - paths.keys()),
                 left_out=session.folder.left_out(),
                 notes=session.folder.notes(),
-                estimate=session.learner().estimate(random),
+                estimate=session.round().estimate(),
             )
 
     def model(self) -> Classifier:
@@ -182,7 +185,7 @@ class Project:
             yield Session(setup, folder, log, cache)
 
     def _saved_model(self, session: Session) -> Classifier:
-        model = session.learner().model()
+        model = session.round().model()
         files.write_whole(self.workdir / records.MODEL, model_bytes(model, whole=False))
         return model
 

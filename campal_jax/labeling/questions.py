@@ -5,14 +5,15 @@ import codecs
 import hashlib
 import io
 from collections.abc import Sequence
+from pathlib import Path
 
 from campal_jax.data.folder import Folder, in_threads, suffix_of
 from campal_jax.data.pictures import BROWSER_SUFFIXES, decode
 from campal_jax.labeling import label_studio
 from campal_jax.labeling.classes import SKIP
 from campal_jax.labeling.log import Log, Question
-from campal_jax.report import TEMPLATES
-from campal_jax.spreadsheet import as_text, csv_bytes
+from campal_jax.storage.spreadsheet import as_text, csv_bytes
+from campal_jax.storage.templates import render
 
 PAGE, SHEET, WORKBOOK = "query.html", "query.csv", "query.xlsx"
 _HEADER = ("path", "label", "campal_sha256")
@@ -39,7 +40,7 @@ def question_files(folder: Folder, questions: Sequence[Question], log: Log) -> d
             {"id": q.id, "path": path_cell(q.path), "src": sources[q.id]} for q in questions
         ],
     }
-    page = TEMPLATES.get_template("query_page.html").render(title=folder.root.name, data=data)
+    page = render(Path(__file__).parent / "page/query_page.html", title=folder.root.name, data=data)
     previews = {
         q.id: sources[q.id]
         for q in questions

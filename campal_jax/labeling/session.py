@@ -1,23 +1,19 @@
 """A project as one command finds it, while that command holds the lock."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-import jax
-import numpy as np
-
-from campal_jax import keys
 from campal_jax.data.folder import Folder
 from campal_jax.errors import UserError
-from campal_jax.files import PathLike, as_path
 from campal_jax.labeling import answers
 from campal_jax.labeling.classes import Classes
 from campal_jax.labeling.decisions import new_decisions
-from campal_jax.labeling.learner import Learner
 from campal_jax.labeling.log import Log, Question
+from campal_jax.labeling.rounds import Round
 from campal_jax.labeling.setup import Setup
-from campal_jax.learn.feature_cache import FeatureCache
+from campal_jax.models.feature_cache import FeatureCache
+from campal_jax.storage.files import PathLike, as_path
 
 
 class Session(NamedTuple):
@@ -28,27 +24,14 @@ class Session(NamedTuple):
     log: Log
     cache: FeatureCache
 
-    def learner(self) -> Learner:
-        """The learner of the labels so far."""
-        log = self.log
-        return Learner(self.setup.settings, self.folder, log.labels, log.classes, self.cache)
+    def round(self) -> Round:
+        """The pool and the model of the labels so far."""
+        return Round(self.setup.settings, self.folder, self.log, self.cache)
 
     def pending(self) -> list[Question]:
         """The open questions whose pictures are still there, at their present paths."""
         paths = self.folder.paths
         return [q._replace(path=paths[q.id]) for q in self.log.pending if q.id in paths]
-
-    def choose(self, k: int, say: Callable[[str], None]) -> list[Question]:
-        """Up to `k` new questions."""
-        log, learner = self.log, self.learner()
-        key = keys.derive(jax.random.key(learner.settings.seed), len(log.rounds))
-        skipped = log.answers.keys() - log.labels.keys()
-        asked = sorted({question.id for question in log.questions} | skipped)
-        picked, random = learner.choose(key, asked, k, say)
-        ids = learner.ids[np.append(picked, random)]
-        chosen = [Question(x, self.folder.paths[x], n >= len(picked)) for n, x in enumerate(ids)]
-        # Mixed, so that a person who stops halfway has answered some of both kinds.
-        return [chosen[place] for place in keys.generator(key).permutation(len(chosen))]
 
     def renamed(self) -> dict[str, str]:
         """The paths at which the person would now find another picture than the log has there."""

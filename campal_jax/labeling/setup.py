@@ -10,14 +10,16 @@ from typing import Any
 
 from ml_collections import ConfigDict
 
-from campal_jax import files, records
-from campal_jax.config.recipes import get_config, to_config, to_settings
+from campal_jax.config.parsing import changed, differences
+from campal_jax.config.recipes import recipe, to_config, to_settings
+from campal_jax.config.schema import Settings
 from campal_jax.data.folder import Entry, Folder
 from campal_jax.data.pictures import Range
 from campal_jax.errors import UserError
-from campal_jax.models import is_frozen
-from campal_jax.settings import Settings, changed, differences
-from campal_jax.strategies import check_names, strategy_type
+from campal_jax.methods import check_method
+from campal_jax.models import BACKBONES
+from campal_jax.storage import files, records
+from campal_jax.storage.migrations import stored_settings
 
 FILE_NAME, FORMAT_VERSION = "project.json", 1
 _FOR_RUNS_ONLY = ("data.name", "data.path", "data.holdout", "budget.growth")
@@ -40,15 +42,17 @@ class Setup:
     ) -> "Setup":
         """The stored setup, or a new one, with whatever the caller gives in its place."""
         places, changes = [files.as_path(images)] if images else [], changes or {}
-        remembered = (path := workdir / FILE_NAME).exists() and not config
-        if path.exists():
+        settings = _as_project(to_settings(config)) if config else recipe("photos")
+        if (path := workdir / FILE_NAME).exists():
             try:
                 stored = json.loads(path.read_bytes())
                 if stored["format_version"] > FORMAT_VERSION:
                     raise UserError(f"{workdir} comes from a newer campal_jax. Upgrade to open it.")
                 # The second is right when the folder and the workdir have moved together.
                 places = places or [Path(stored["images"]), workdir / stored["images_from_workdir"]]
-                config = config or to_config(records.stored_settings(stored))
+                if not config:
+                    settings = stored_settings(stored)
+                    settings = settings if "learner" in stored else _as_project(settings)
             except (json.JSONDecodeError, LookupError, TypeError):
                 raise UserError(
                     f"{path} is damaged. Delete it and give --images again; the labels are safe."
@@ -66,9 +70,10 @@ class Setup:
                 f"The image folder {places[0]} does not exist. If it has moved, give its new place "
                 "once, as in query --images=DIR."
             )
-        settings = to_settings(config or get_config("photos"), changes)
-        if remembered and "model.weights" not in changes and not is_frozen(settings.model):
+        name = changes.get("model.name")
+        if not config and name in BACKBONES and name != settings.model.name:
             settings = changed(settings, {"model.weights": ""})  # They were another backbone's.
+        settings = to_settings(to_config(settings), changes)
         return cls(found.resolve(), _checked(settings, changes))
 
     def save(self, workdir: Path) -> None:
@@ -86,19 +91,24 @@ class Setup:
         files.write_whole(workdir / FILE_NAME, content.encode())
 
 
+def _as_project(settings: Settings) -> Settings:
+    """Gives a config for plain runs the cold start, random share and spacing of `photos`."""
+    if settings.strategy.cold_start:
+        return settings
+    own = {key: new for key, (_, new) in differences(recipe().strategy, settings.strategy).items()}
+    return dataclasses.replace(settings, strategy=changed(recipe("photos").strategy, own))
+
+
 def _checked(settings: Settings, changes: Mapping[str, Any]) -> Settings:
-    for key, (_, value) in differences(Settings(), settings).items():
+    for key, (_, value) in differences(recipe(), settings).items():
         if key in changes and key in _FOR_RUNS_ONLY:
             raise UserError(
                 f"{key}={value} is for run. A project takes its images from --images, and the "
                 "size of each query from --count."
             )
-    check_names(settings)
-    if strategy_type(settings.strategy.name).remembers:
-        raise UserError(
-            f"{settings.strategy.name} needs a pool that never changes and every query answered, "
-            "so it works in run only. Choose another strategy.name."
-        )
+    if not settings.strategy.cold_start:
+        raise UserError("A project starts without labels, so it needs strategy.cold_start.")
+    check_method(settings, available=())
     # Later commands may start in another folder.
     if settings.model.weights and (weights := files.as_path(settings.model.weights)).exists():
         return changed(settings, {"model.weights": weights.resolve()})

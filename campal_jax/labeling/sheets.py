@@ -10,7 +10,7 @@ from typing import TypeAlias
 from campal_jax.errors import UserError
 from campal_jax.labeling import label_studio
 from campal_jax.labeling.rows import Reading, Row, column_name, find_columns, other_label_columns
-from campal_jax.spreadsheet import from_text
+from campal_jax.storage.spreadsheet import from_text
 
 Table: TypeAlias = Iterable[list[str]]
 _ROWS_ABOVE_THE_HEADER = 20

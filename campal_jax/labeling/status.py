@@ -2,7 +2,7 @@
 
 import dataclasses
 
-from campal_jax.labeling.learner import FEWEST_FOR_AN_ESTIMATE, RANDOM_EVERY, Estimate
+from campal_jax.labeling.rounds import FEWEST_FOR_AN_ESTIMATE, Estimate
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +40,6 @@ class Status:
         else:
             lines.append(
                 f"No accuracy estimate yet. It needs two classes, and labels on "
-                f"{FEWEST_FOR_AN_ESTIMATE} of the images that query draws at random, "
-                f"one in {RANDOM_EVERY}."
+                f"{FEWEST_FOR_AN_ESTIMATE} of the images that query draws at random."
             )
         return "\n".join(lines + self.left_out + self.notes)

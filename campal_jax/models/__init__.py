@@ -1,17 +1,21 @@
-"""Backbones: Flax modules from images to logits and features."""
+"""Backbones, which are Flax modules from images to logits and features, and trained models."""
 
-from campal_jax import settings
+import flax.linen as nn
+
+from campal_jax.config import schema
+from campal_jax.config.plugins import resolve
 from campal_jax.errors import UserError
 from campal_jax.models.backbone import Backbone
+from campal_jax.models.checkpoint import Checkpoint, File
 from campal_jax.models.dinov2 import Dinov2Small
 from campal_jax.models.fast_net import FastNet
 from campal_jax.models.mirror_net import MirrorNet
-from campal_jax.models.pretrained import Frozen
+from campal_jax.models.plain import Plain
+from campal_jax.models.pretrained import Published
 from campal_jax.models.resnet import ResNet18
 from campal_jax.models.resnet_imagenet import ResNet18ImageNet
-from campal_jax.names import resolve
 
-BACKBONES: dict[str, type[Backbone]] = {
+BACKBONES: dict[str, type[nn.Module]] = {
     "fast_net": FastNet,
     "mirror_net": MirrorNet,
     "resnet18": ResNet18,
@@ -21,19 +25,22 @@ BACKBONES: dict[str, type[Backbone]] = {
 _SIZE_FROM_SCRATCH = 64
 
 
-def backbone_class(name: str) -> type[Backbone]:
-    """The backbone that `model.name` names."""
-    found = resolve("model.name", name, BACKBONES)
-    if not (isinstance(found, type) and issubclass(found, Backbone)):
-        raise UserError(f"model.name {name!r} must be a subclass of campal_jax.Backbone.")
-    return found
+def build_backbone(model: schema.Model, num_classes: int, file: File | None = None) -> Backbone:
+    """The backbone that a config's `model` section names. `file` stands in for its weights."""
+    kind = resolve("model.name", model.name, BACKBONES)
+    if not (isinstance(kind, type) and issubclass(kind, nn.Module)):
+        raise UserError(f"model.name {model.name!r} must be a subclass of flax.linen.Module.")
+    source = model.weights or (kind.repository if issubclass(kind, Published) else "")
+    if model.finetune and not source:
+        raise UserError(f"model.finetune needs pretrained weights, and {model.name} has none.")
+    checkpoint = Checkpoint(source, file) if source else None
+    if issubclass(kind, Backbone):
+        return kind(num_classes, model, checkpoint)
+    sizes = {"num_classes": num_classes} if "num_classes" in kind.__dataclass_fields__ else {}
+    return Plain(num_classes, model, checkpoint, kind(**sizes))
 
 
-def is_frozen(model: settings.Model) -> bool:
-    """Whether the model is pretrained, and learns its last layer only."""
-    return issubclass(backbone_class(model.name), Frozen)
-
-
-def natural_size(model: settings.Model) -> int:
+def natural_size(model: schema.Model) -> int:
     """The side to scale images to when they have none in common."""
-    return model.resolution if is_frozen(model) else _SIZE_FROM_SCRATCH
+    is_published = isinstance(build_backbone(model, 2), Published)
+    return model.resolution if is_published else _SIZE_FROM_SCRATCH

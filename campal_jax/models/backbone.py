@@ -1,20 +1,29 @@
 """What all backbones share."""
 
+import dataclasses
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jax.typing import DTypeLike
 
-from campal_jax import parallel, settings
+from campal_jax.config import schema
+from campal_jax.config.recipes import recipe
+from campal_jax.models.checkpoint import Checkpoint
+from campal_jax.runtime import device, sharding
 from campal_jax.types import Images, Outputs
+
+Path: TypeAlias = tuple[str, ...]
+"""Where a variable lies: its collection, its modules and its name."""
 
 
 def compute_dtype() -> DTypeLike:
     """bfloat16 on accelerators. Weights, statistics and outputs stay float32 everywhere."""
-    return jnp.float32 if parallel.on_cpu() else jnp.bfloat16
+    return jnp.float32 if device.on_cpu() else jnp.bfloat16
 
 
 def convolve(x: jax.Array, width: int, size: int, stride: int = 1, **options: Any) -> jax.Array:
@@ -37,7 +46,7 @@ def batch_norm(x: jax.Array, train: bool, *, use_scale: bool = True) -> jax.Arra
     """BatchNorm whose statistics span the devices. Call it inside a compact method."""
     # Flax's default momentum of 0.99 lags far behind a training of a few hundred steps.
     return nn.BatchNorm(
-        not train, momentum=0.9, use_scale=use_scale, dtype=x.dtype, axis_name=parallel.AXIS
+        not train, momentum=0.9, use_scale=use_scale, dtype=x.dtype, axis_name=sharding.AXIS
     )(x)
 
 
@@ -57,12 +66,21 @@ class Standardize(nn.Module):
 
 
 class Backbone(nn.Module):
-    """A classifier in stages. Subclasses give `make_stages`, and may change `pool`."""
+    """A classifier in stages. Subclasses give `make_stages`, and may change `pool`.
+
+    A `checkpoint` replaces the random first weights, and freezes all stages but the last
+    `config.finetune`.
+    """
 
     num_classes: int
-    config: settings.Model = settings.Model()
+    config: schema.Model = dataclasses.field(default_factory=lambda: recipe().model)
+    checkpoint: Checkpoint | None = None
 
     logit_scale = 1.0
+
+    def make_input(self) -> nn.Module:
+        """The module that turns uint8 images into the first stage's input."""
+        return Standardize()
 
     def make_stages(self) -> Sequence[nn.Module]:
         """Modules that are each called as `stage(x, train)` on `[N, H, W, C]` maps."""
@@ -74,22 +92,29 @@ class Backbone(nn.Module):
 
     def setup(self) -> None:
         """Builds the layers."""
-        self.standardize = Standardize()
+        self.standardize = self.make_input()
         self.stages = self.make_stages()
         self.head = nn.Dense(self.num_classes)
 
+    def run_stages(self, x: jax.Array, train: bool, which: slice) -> list[jax.Array]:
+        """`x`, and then the output of each of these stages. A frozen stage never trains."""
+        maps = [x]
+        for number in range(len(self.stages))[which]:
+            maps.append(self.stages[number](maps[-1], train and number >= self.num_frozen()))
+        return maps
+
     def maps(self, images: Images, train: bool, stop: int | None = None) -> list[jax.Array]:
         """The output of each stage, or of the first `stop`."""
-        maps = [self.standardize(images)]
-        for stage in self.stages[:stop]:
-            maps.append(stage(maps[-1], train))
-        return maps[1:]
+        return self.run_stages(self.standardize(images), train, slice(stop))[1:]
 
     def features(self, x: jax.Array, train: bool, start: int | None = None) -> jax.Array:
         """The features of the last stage's map, or of the map that stage `start` takes."""
-        for stage in () if start is None else self.stages[start:]:
-            x = stage(x, train)
+        x = x if start is None else self.run_stages(x, train, slice(start, None))[-1]
         return self.pool(x).astype(jnp.float32)
+
+    def embed(self, images: Images, train: bool = False) -> jax.Array:
+        """The features of images."""
+        return self.features(self.maps(images, train)[-1], train)
 
     def logits(self, features: jax.Array) -> jax.Array:
         """The last layer."""
@@ -97,5 +122,49 @@ class Backbone(nn.Module):
 
     def __call__(self, images: Images, train: bool = False) -> Outputs:
         """Classifies uint8 images."""
-        features = self.features(self.maps(images, train)[-1], train)
+        features = self.embed(images, train)
         return Outputs(self.logits(features), features)
+
+    @property
+    def is_frozen(self) -> bool:
+        """Whether only the last layer is trained."""
+        return self.checkpoint is not None and not self.config.finetune
+
+    def num_frozen(self) -> int:
+        """How many of the first stages keep their pretrained weights."""
+        return max(len(self.stages) - self.config.finetune, 0) if self.checkpoint else 0
+
+    @nn.nowrap
+    def split(self, variables: Any) -> tuple[Any, Any]:
+        """The freezing mask: the variables that training changes, and those of frozen stages."""
+        count: Any = self.apply({}, method="num_frozen")
+        names = {f"stages_{n}" for n in range(count)} | ({"module"} if count else set())
+        flat = flatten_dict(variables)
+        frozen = {path: x for path, x in flat.items() if path[1] in names}
+        trained = {path: x for path, x in flat.items() if path not in frozen}
+        return unflatten_dict(trained), unflatten_dict(frozen)
+
+    @property
+    def weights_name(self) -> str:
+        """Names the pretrained weights and the resolution at which they run, if there are any."""
+        return f"{self.checkpoint.file.digest}_{self.config.resolution}" if self.checkpoint else ""
+
+    @nn.nowrap
+    def tensors(self) -> dict[str, np.ndarray]:
+        """The checkpoint's arrays, named as by `tensor_name`."""
+        return dict(self.checkpoint.tensors()) if self.checkpoint else {}
+
+    @nn.nowrap
+    def tensor_name(self, path: Path) -> str:
+        """A variable's name in a checkpoint."""
+        return ".".join(path[1:])
+
+    @nn.nowrap
+    def may_start_fresh(self, path: Path, shape: tuple[int, ...]) -> bool:
+        """Whether a checkpoint may lack this variable."""
+        return path[1] in ("head", "standardize")
+
+
+def merged(*trees: Any) -> Any:
+    """Undoes `Backbone.split`. Where two trees have a variable, the later one wins."""
+    return unflatten_dict({path: x for tree in trees for path, x in flatten_dict(tree).items()})

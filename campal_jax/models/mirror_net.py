@@ -22,12 +22,6 @@ def _with_mirrored_filters(x: jax.Array, kernel: jax.Array, *args: Any, **kwargs
     return jax.lax.conv_general_dilated(x, both, *args, **kwargs)
 
 
-class _MirrorStem(nn.Module):
-    @nn.compact
-    def __call__(self, x: jax.Array, train: bool) -> jax.Array:
-        return Whiten(mirrored=True)(x, train)
-
-
 class _MirrorBlock(Block):
     def conv(self, x: jax.Array) -> jax.Array:
         start = functools.partial(identity_start, halves=2)
@@ -44,7 +38,8 @@ class MirrorNet(FastNet):
 
     def make_stages(self) -> Sequence[nn.Module]:
         """The whitening layer and the blocks."""
-        return [_MirrorStem(), *(_MirrorBlock(width, deep=True) for width in self.config.widths)]
+        blocks = (_MirrorBlock(width, deep=True) for width in self.config.widths)
+        return [Whiten(mirrored=True), *blocks]
 
     def pool(self, x: jax.Array) -> jax.Array:
         """The larger and the smaller of each pair of channels' maxima."""

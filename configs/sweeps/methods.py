@@ -6,12 +6,12 @@ docs/results.md has a shortened run on CPU.
 """
 
 from campal_jax.config.sweeps import Sweep, method, with_controls
-from campal_jax.strategies import STRATEGIES
+from campal_jax.methods import SELECTORS
 
 
 def get_config(protocol: str = "ours") -> Sweep:
     """The runs under our recipe, or with "paper" under the paper's protocol."""
-    variants = {name: method(name, unlabeled=0) for name in STRATEGIES}
+    variants = {name: method(name, unlabeled=0) for name in SELECTORS}
     variants |= {
         "campal_margin": method("margin", "density"),
         "campal_badge": method("badge", "chamfer"),

@@ -1,0 +1,106 @@
+"""Checks config values, given as Python objects or as command-line text, against their types."""
+
+import dataclasses
+import functools
+import math
+import numbers
+import operator
+import os
+import typing
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, TypeVar
+
+from campal_jax.errors import UserError, unknown
+
+T = TypeVar("T")
+_TRUTH = {"true": True, "1": True, "false": False, "0": False}
+_EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", str: "text"}
+
+
+def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested sections as one map with dotted keys."""
+    flat: dict[str, Any] = {}
+    for name, value in values.items():
+        is_section = isinstance(value, Mapping)
+        flat |= flatten(value, f"{prefix}{name}.") if is_section else {prefix + name: value}
+    return flat
+
+
+def values_of(section: Any) -> dict[str, Any]:
+    """Every value of `section`, by its dotted key."""
+    flat: dict[str, Any] = {}
+    for name, value in vars(section).items():
+        inner = values_of(value) if dataclasses.is_dataclass(value) else None
+        flat |= {f"{name}.{key}": x for key, x in inner.items()} if inner else {name: value}
+    return flat
+
+
+def differences(before: T, after: T) -> dict[str, tuple[Any, Any]]:
+    """The keys whose values differ, each with both values."""
+    old, new = values_of(before), values_of(after)
+    return {key: (old[key], new[key]) for key in old if old[key] != new[key]}
+
+
+def changed(section: T, changes: Mapping[str, Any]) -> T:
+    """`section` with new values at dotted keys, all checked."""
+    values = dataclasses.asdict(typing.cast(Any, section))
+    known = flatten(values)
+    for key, value in changes.items():
+        if key not in known:
+            siblings = [other for other in known if other.split(".")[0] == key.split(".")[0]]
+            raise unknown("config key", key, siblings or known)
+        *path, name = key.split(".")
+        functools.reduce(operator.getitem, path, values)[name] = value
+    return parse(type(section), values)
+
+
+def parse(section: type[T], values: Mapping[str, Any], prefix: str = "") -> T:
+    """The section with these values, all checked. Each of its keys must have one."""
+    fields = dataclasses.fields(typing.cast(Any, section))
+    return section(**{x.name: _convert(prefix + x.name, x.type, values[x.name]) for x in fields})
+
+
+def _convert(key: str, kind: Any, value: Any) -> Any:
+    if typing.get_origin(kind) is Annotated:
+        kind, bounds = typing.get_args(kind)
+        _check_bounds(key, value := _convert(key, kind, value), *bounds)
+        return value
+    if dataclasses.is_dataclass(kind):
+        return parse(typing.cast(type, kind), value, f"{key}.")
+    if typing.get_origin(kind) is Literal:
+        if value not in typing.get_args(kind):
+            raise unknown(key, value, typing.get_args(kind))
+        return value
+    if typing.get_origin(kind) is tuple:
+        if not (items := _items(value)):
+            raise UserError(f"{key} needs at least one value.")
+        return tuple(_convert(key, typing.get_args(kind)[0], item) for item in items)
+    try:
+        return _scalar(kind, value)
+    except (KeyError, TypeError, ValueError):
+        raise UserError(f"{key} must be {_EXPECTED[kind]}, but is {value!r}.") from None
+
+
+def _items(value: Any) -> list[Any]:
+    """A list from a sequence, a lone value, or text such as `1,2` and `("a", "b")`."""
+    if isinstance(value, str):
+        parts = (part.strip(" '\"") for part in value.strip("()[] ").split(","))
+        return [part for part in parts if part]
+    return list(value) if isinstance(value, Iterable) else [value]
+
+
+def _scalar(kind: type, value: Any) -> Any:
+    if kind is str:
+        return os.fspath(value)
+    if kind is bool:
+        return _TRUTH[str(value).strip().lower()]
+    number = float(value) if isinstance(value, str | numbers.Real) else math.nan
+    if isinstance(value, bool) or not math.isfinite(number) or kind(number) != number:
+        raise ValueError(value)
+    return kind(number)
+
+
+def _check_bounds(key: str, value: Any, low: float, high: float) -> None:
+    if not all(low <= number <= high for number in _items(value)):
+        limits = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise UserError(f"{key} must be {limits}, but is {value}.")

@@ -1,0 +1,136 @@
+"""Every config key, with its type and its limits. The values are in the recipes, `configs/*.py`."""
+
+import dataclasses
+import math
+from typing import Annotated, Literal, NamedTuple
+
+from campal_jax.errors import UserError
+
+
+class Bounds(NamedTuple):
+    """The limits of a number, or of each number of a tuple."""
+
+    low: float
+    high: float = math.inf
+
+
+@dataclasses.dataclass(frozen=True)
+class Data:
+    """Where the images come from."""
+
+    name: str
+    path: str
+    holdout: Annotated[int, Bounds(0)]
+    image_size: Annotated[int, Bounds(0, 4096)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Budget:
+    """How many labels are asked for, and when."""
+
+    initial: Annotated[int, Bounds(1)]
+    query: Annotated[int, Bounds(1)]
+    growth: Annotated[float, Bounds(1, 10)]
+    cycles: Annotated[int, Bounds(1)]
+    candidates: Annotated[int, Bounds(0)]
+
+    def query_size(self, cycle: int) -> int:
+        """How many labels `cycle` asks for."""
+        return round(self.query * self.growth**cycle)
+
+
+@dataclasses.dataclass(frozen=True)
+class Strategy:
+    """How the next images are chosen."""
+
+    name: str
+    aggregation: str
+    cold_start: bool
+    random_every: Annotated[int, Bounds(0)]
+    near_duplicate: Annotated[float, Bounds(0, 1)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Learner:
+    """How the model is trained."""
+
+    name: str
+
+
+@dataclasses.dataclass(frozen=True)
+class Augment:
+    """The views, and the search for their strengths."""
+
+    # MixUp gives the image itself a share of 1 - s/8, which must stay above 0.
+    labeled_strengths: Annotated[tuple[int, ...], Bounds(0, 7)]
+    unlabeled_strengths: Annotated[tuple[int, ...], Bounds(0, 7)]
+    single_views: Annotated[int, Bounds(0)]
+    mixed_views: Annotated[int, Bounds(0)]
+    operators: tuple[str, ...]
+    ranges: Literal["paper", "wide", "randaugment_5", "randaugment_9", "randaugment_13"]
+    search: Literal["campal", "repeats", "randaugment"]
+    search_samples: Annotated[int, Bounds(0)]
+    js_weight: Annotated[float, Bounds(0)]
+    mix_weight: Annotated[float, Bounds(0)]
+
+    def __post_init__(self) -> None:
+        wants_views = any(self.labeled_strengths) or any(self.unlabeled_strengths)
+        if wants_views and not self.single_views + self.mixed_views:
+            raise UserError(
+                "augment.single_views and augment.mixed_views are both 0. To turn views off, set "
+                "augment.labeled_strengths and augment.unlabeled_strengths to 0."
+            )
+
+
+@dataclasses.dataclass(frozen=True)
+class Model:
+    """The network."""
+
+    name: str
+    widths: Annotated[tuple[int, ...], Bounds(1)]
+    weights: str
+    finetune: Annotated[int, Bounds(0)]
+    resolution: Annotated[int, Bounds(14, 1024)]
+    inference_batch_size: Annotated[int, Bounds(0)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Train:
+    """One training."""
+
+    steps: Annotated[int, Bounds(0)]
+    epochs: Annotated[int, Bounds(0)]
+    least_steps: Annotated[int, Bounds(0)]
+    probe_fraction: Annotated[float, Bounds(0, 1)]
+    batch_size: Annotated[int, Bounds(1)]
+    loss: Literal["cross_entropy", "consistency"]
+    label_smoothing: Annotated[float, Bounds(0, 1)]
+    optimizer: Literal["muon", "sgd"]
+    learning_rate: Annotated[float, Bounds(0)]
+    head_rate: Annotated[float, Bounds(0)]
+    schedule: Literal["linear", "step"]
+    momentum: Annotated[float, Bounds(0, 1)]
+    nesterov: bool
+    weight_decay: Annotated[float, Bounds(0)]
+    fresh_views: bool
+    shift: Annotated[float, Bounds(0, 0.5)]
+    reflect: bool
+    flip: bool
+
+    def __post_init__(self) -> None:
+        if not self.steps and not self.epochs:
+            raise UserError("train.steps and train.epochs are both 0. Set one of them.")
+
+
+@dataclasses.dataclass(frozen=True)
+class Settings:
+    """A checked config."""
+
+    seed: Annotated[int, Bounds(0, 2**31 - 1)]
+    data: Data
+    budget: Budget
+    strategy: Strategy
+    learner: Learner
+    augment: Augment
+    model: Model
+    train: Train

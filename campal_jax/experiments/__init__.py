@@ -1,0 +1,1 @@
+"""Runs with a simulated annotator: one run, sweeps of runs, and their reports."""

@@ -1,0 +1,1 @@
+"""Reports: self-contained pages drawn from a run's files."""

@@ -1,0 +1,91 @@
+"""Names for the arms of a panel that say how each differs from the others."""
+
+import collections
+from typing import Any
+
+from campal_jax.config.controls import learner_name
+from campal_jax.config.parsing import changed, values_of
+from campal_jax.config.schema import Settings
+from campal_jax.experiments.report.study import Arm
+
+SEARCHED = (1, 2, 3, 4)
+_TITLES = {
+    "least_confidence": "Least Confidence",
+    "coreset": "Core-set",
+    "core_gcn": "CoreGCN",
+    "ta_vaal": "TA-VAAL",
+    "typiclust": "TypiClust",
+    **{name: name.title() for name in ("random", "entropy", "margin", "coverage")},
+    **{name: name.upper() for name in ("badge", "bald", "cal", "lada", "bgadl", "sraal")},
+}
+_IN_THE_METHOD = (
+    "strategy.name",
+    "strategy.aggregation",
+    "learner.",
+    "augment.labeled_strengths",
+    "augment.unlabeled_strengths",
+)
+
+
+def strategy_title(settings: Settings) -> str:
+    """The strategy as papers write it."""
+    return _TITLES.get(settings.strategy.name, settings.strategy.name)
+
+
+def method_name(settings: Settings) -> str:
+    """The strategy, the pools that have views (LA labeled, UA unlabeled), and the aggregation."""
+    augment, name = settings.augment, strategy_title(settings)
+    for pool, strengths in (("LA", augment.labeled_strengths), ("UA", augment.unlabeled_strengths)):
+        if any(strengths):
+            name += f" + {pool}" + ("" if strengths == SEARCHED else f" {as_typed(strengths)}")
+    if (aggregation := settings.strategy.aggregation) != "auto":
+        name += f" ({aggregation.upper()})"
+    return name if has_usual_learner(settings) else f"{name}, learner {settings.learner.name}"
+
+
+def has_usual_learner(settings: Settings) -> bool:
+    """Whether it trains as the strategy's paper does."""
+    return learner_name(settings) == learner_name(changed(settings, {"learner.name": "auto"}))
+
+
+def as_typed(value: Any) -> str:
+    """A config value as on the command line."""
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
+def name_arms(arms: list[Arm]) -> dict[str, Any]:
+    """Names each arm by its method and its unusual values. Returns the usual ones."""
+    values = [_other_values(arm.settings) for arm in arms]
+    counts: dict[str, collections.Counter] = collections.defaultdict(collections.Counter)
+    for own in values:
+        for key, value in own.items():
+            counts[key][value] += 1
+    usual = {key: counter.most_common(1)[0][0] for key, counter in counts.items()}
+    # With no clear majority, a name that left the value out would mislead.
+    varied = {k for k, c in counts.items() if 2 * c[usual[k]] <= c.total()}
+    taken: collections.Counter[str] = collections.Counter()
+    for arm, own in zip(arms, values, strict=True):
+        unusual = [
+            f"{key.partition('.')[2]}={_shortened(as_typed(value))}"
+            for key, value in own.items()
+            if value != usual[key] or key in varied
+        ]
+        name = ", ".join([method_name(arm.settings), *unusual])
+        taken[name] += 1
+        arm.name = name if taken[name] == 1 else f"{name} #{taken[name]}"
+    return {key: value for key, value in usual.items() if key not in varied}
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= 40 else f"{text[:37]}..."
+
+
+def _other_values(settings: Settings) -> dict[str, Any]:
+    augment = settings.augment
+    ignored = ("seed", "data.name", "data.path", "data.image_size", *_IN_THE_METHOD)
+    has_views = any(augment.labeled_strengths + augment.unlabeled_strengths)
+    return {
+        key: value
+        for key, value in values_of(settings).items()
+        if not key.startswith(ignored if has_views else (*ignored, "augment.", "train.loss"))
+    }

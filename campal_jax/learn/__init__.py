@@ -1,1 +1,0 @@
-"""Training, inference over views, and the two strength searches."""

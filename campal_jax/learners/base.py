@@ -1,0 +1,96 @@
+"""Supervised training on views of a searched strength: the first half of Algorithm 1."""
+
+import dataclasses
+from typing import ClassVar
+
+from campal_jax.augment.losses import virtual_loss_of
+from campal_jax.augment.search import NO_VIEWS, Search, search_labeled, strength_for_repeats
+from campal_jax.augment.views import Augmenter, PoolViews
+from campal_jax.config import schema
+from campal_jax.data.pool import Pool
+from campal_jax.errors import UserError
+from campal_jax.learners import randaugment
+from campal_jax.models.scan import Scanner
+from campal_jax.runtime import keys, progress
+from campal_jax.training.batches import Examples
+from campal_jax.training.fit import Fit, State
+from campal_jax.training.objective import Loss, Objective
+from campal_jax.training.trainer import Trainer
+from campal_jax.types import Key
+
+
+class Learner:
+    """Trains a model on a pool. A subclass may name an `objective`, and override `examples`."""
+
+    # Both are set from the config.
+    trainer: Trainer
+    augment: schema.Augment
+
+    objective = Objective()
+    # What it cannot do without, and what it offers a selector: see `methods.py`.
+    requires: ClassVar[tuple[str, ...]] = ()
+    provides: ClassVar[tuple[str, ...]] = ()
+
+    def fit(self, key: Key, pool: Pool, state: State) -> Fit:
+        """Chooses the labeled strength, and trains on views of it."""
+        augment, search = self.choose_strength(key, pool)
+        plain = _labeled_examples(key, pool, augment, search.strength)
+        trainer = self.trainer_for(augment, search.strength)
+        with progress.phase("train"):
+            examples, state = self.examples(keys.derive(key, "examples"), plain, state)
+            model, helpers = trainer.fit(keys.derive(key, "train"), examples)
+        train = dataclasses.replace(
+            trainer.config, steps=max(self.trainer.num_steps(len(plain)), 1)
+        )
+        return Fit(model, search, augment, train, helpers, state)
+
+    def examples(self, key: Key, plain: Examples, state: State) -> tuple[Examples, State]:
+        """What to train on, given the labeled images' views, and the state to pass on."""
+        return plain, state
+
+    def untrained(self, pool: Pool, state: State) -> Fit:
+        """What there is before the first label: at most, pretrained features."""
+        model = self.trainer.untrained(pool.images)
+        return Fit(model, NO_VIEWS, self.augment, self.trainer.config, {}, state)
+
+    def trainer_for(self, augment: schema.Augment, strength: int) -> Trainer:
+        """The trainer with this learner's objective."""
+        objective = self.objective
+        if self.trainer.config.loss == "consistency" and strength:
+            if objective.loss != Loss():
+                raise UserError("train.loss=consistency would replace the objective's own loss.")
+            loss = Loss(virtual_loss_of(augment), Augmenter.from_settings(augment).total)
+            objective = dataclasses.replace(objective, loss=loss)
+        return dataclasses.replace(self.trainer, objective=objective)
+
+    def choose_strength(self, key: Key, pool: Pool) -> tuple[schema.Augment, Search]:
+        """Eq. 2 under a probe, a short training on the originals, or another `augment.search`."""
+        augment, trainer = self.augment, self.trainer
+        strengths, search_key = augment.labeled_strengths, keys.derive(key, "search")
+        if augment.search == "randaugment" and any(strengths + augment.unlabeled_strengths):
+            return randaugment.tune(search_key, augment, trainer, pool)
+        if len(set(strengths)) == 1:
+            return augment, Search(strengths[0], {})
+        originals = _labeled_examples(key, pool, augment, 0)
+        if augment.search == "repeats":
+            steps = trainer.num_steps(len(originals) * originals.views.augmenter.total)
+            repeats = steps * trainer.batch_size / len(originals)
+            return augment, strength_for_repeats(repeats, strengths)
+        with progress.phase("probe"):
+            probe = trainer.fit(keys.derive(key, "probe"), originals, trainer.config.probe_fraction)
+        with progress.phase("labeled_search"):
+            scanner = Scanner(probe.model, originals.views)
+            return augment, search_labeled(search_key, scanner, pool.labels, augment)
+
+
+class WithDropout(Learner):
+    """Trains with dropout before the last layer, which BALD then samples (Gal et al., 2017)."""
+
+    objective = Objective(dropout=0.3)
+    requires = ("stages",)
+
+
+def _labeled_examples(key: Key, pool: Pool, augment: schema.Augment, strength: int) -> Examples:
+    augmenter = Augmenter.from_settings(augment)
+    views = PoolViews(keys.derive(key, "views"), augmenter, pool.images, pool.labeled)
+    return Examples(views, pool.labels, strength, pool.images)

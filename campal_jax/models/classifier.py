@@ -1,0 +1,102 @@
+"""A trained network, callable on images."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from campal_jax.augment.views import PoolViews, Requests, tile_size
+from campal_jax.data.pictures import Scale
+from campal_jax.errors import UserError
+from campal_jax.models import Backbone
+from campal_jax.models.feature_cache import FeatureCache
+from campal_jax.models.frozen_features import FrozenFeatures
+from campal_jax.runtime import device, sharding, tiling
+from campal_jax.runtime.arrays import as_images
+from campal_jax.types import Images, Outputs
+
+
+@functools.cache
+def _forward(backbone: Backbone) -> Callable[[Any, Images], Any]:
+    def forward(variables: Any, images: Images) -> Any:
+        # A CPU is faster on pieces whose activations stay in its cache.
+        size = math.gcd(len(images), 32) if device.on_cpu() else len(images)
+        pieces = images.reshape(-1, size, *images.shape[1:])
+        outputs = jax.lax.map(functools.partial(backbone.apply, variables), pieces)
+        return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), outputs)
+
+    return sharding.pmap_rows(forward)
+
+
+@jax.jit(static_argnums=0)
+def _logits(backbone: Backbone, variables: Any, features: np.ndarray) -> Any:
+    return backbone.apply(variables, features, method="logits")
+
+
+@dataclasses.dataclass(frozen=True)
+class Classifier:
+    """A backbone with its weights and its normalisation."""
+
+    backbone: Backbone
+    variables: Any = dataclasses.field(repr=False)
+    image_shape: tuple[int, ...]
+    class_names: tuple[str, ...] = ()
+    scale: Scale = dataclasses.field(default_factory=dict)  # That of its 16-bit and float files.
+    cache: FeatureCache = dataclasses.field(default_factory=FeatureCache, repr=False)
+
+    @functools.cached_property
+    def _frozen(self) -> FrozenFeatures | None:
+        """Spares a wholly frozen backbone from seeing any image twice."""
+        is_cached = self.backbone.is_frozen and self.backbone.checkpoint
+        return FrozenFeatures(self.backbone, self.variables, self.cache) if is_cached else None
+
+    @property
+    def batch_size(self) -> int:
+        """How many images are classified at once. Cached features allow a larger batch."""
+        chosen = self.backbone.config.inference_batch_size
+        size = device.round_up(chosen) if chosen else tile_size(self.image_shape)
+        return max(size, device.round_up(64)) if self._frozen else size
+
+    @property
+    def least_batch(self) -> int:
+        """The batch that the net is compiled for: fewer views cost as much as this many."""
+        return (self._frozen or self).batch_size
+
+    def on_tile(self, images: Images) -> Outputs:
+        """Classifies one batch, which the device count divides, and leaves the result there."""
+        self._check_shape(images)
+        if not self._frozen:
+            return _forward(self.backbone)(self.variables, images)
+        return self._on_features(self._frozen.of_images(images, np.arange(len(images))))
+
+    def on_views(self, views: PoolViews, requests: Requests) -> Outputs:
+        """`on_tile` of the requested views."""
+        if not self._frozen:
+            return self.on_tile(views.render(requests))
+        return self._on_features(self._frozen.of_views(views, requests))
+
+    def _on_features(self, features: np.ndarray) -> Outputs:
+        head = {"params": {"head": self.variables["params"]["head"]}}
+        return Outputs(_logits(self.backbone, head, features), features)
+
+    def _check_shape(self, images: Images) -> None:
+        if images.shape[1:] != self.image_shape:
+            raise UserError(
+                f"The model takes images shaped {list(self.image_shape)}, but these are "
+                f"{list(images.shape[1:])}. Resize or convert them."
+            )
+
+    def __call__(self, images: Images) -> Outputs:
+        """The logits and features of any number of images."""
+        images = as_images(images)
+        if not len(images):
+            return Outputs(*(x[:0] for x in self(np.zeros((1, *images.shape[1:]), np.uint8))))
+        return tiling.map_tiles(
+            lambda rows: self.on_tile(device.take(images, rows)),
+            np.arange(len(images)),
+            self.batch_size,
+        )

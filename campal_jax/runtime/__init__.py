@@ -1,0 +1,1 @@
+"""Devices, hosts, random keys and progress."""

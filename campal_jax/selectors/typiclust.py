@@ -1,0 +1,39 @@
+"""TypiClust (Hacohen et al., 2022): query the most typical image of each uncovered cluster."""
+
+import numpy as np
+
+from campal_jax.acquire.clusters import Points, k_means, most_typical_first
+from campal_jax.runtime import keys, progress
+from campal_jax.selectors.base import Scene, WithoutViews
+from campal_jax.types import Indices, Key
+
+MOST_CLUSTERS = 500
+# A cluster of this size or less is too small to say what is typical, and so comes last.
+SMALL = 5
+
+
+def typiclust(key: Key, features: Points, num_labeled: int, k: int) -> Indices:
+    """`k` rows of the unit-norm `features` that follow the `num_labeled` labeled ones."""
+    rng = keys.generator(key)
+    clusters = k_means(rng, features, min(num_labeled + k, MOST_CLUSTERS))
+    sizes = np.bincount(clusters)
+    covered = np.bincount(clusters[:num_labeled], minlength=len(sizes))
+    clusters, features = clusters[num_labeled:], features[num_labeled:]
+    # How many labels an image's cluster will have when its turn comes.
+    turns = covered[clusters]
+    for cluster in np.unique(clusters):
+        members = np.flatnonzero(clusters == cluster)
+        turns[members[most_typical_first(rng, features[members])]] += np.arange(len(members))
+    return np.lexsort((-sizes[clusters], turns, sizes[clusters] <= SMALL))[:k]
+
+
+class TypiClust(WithoutViews):
+    """Clusters the model's features. With a pretrained backbone it needs no labels."""
+
+    needs_logits = False
+
+    def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
+        """Takes the clusters with the fewest labels first, and of those the largest."""
+        features = scene.unit_features()
+        with progress.phase("selection"):
+            return typiclust(key, features, len(scene.labeled.views), k)

@@ -1,0 +1,22 @@
+"""What a learner hands to a selector."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from campal_jax.augment.search import Search
+from campal_jax.config import schema
+from campal_jax.models.classifier import Classifier
+
+State: TypeAlias = Mapping[str, Any]
+"""What passes from learner to selector and on to the next cycle: nested dicts of arrays."""
+
+
+class Fit(NamedTuple):
+    """A trained model, and how it was trained."""
+
+    model: Classifier
+    search: Search  # The labeled strength.
+    augment: schema.Augment  # As configured, or as this cycle has tuned it.
+    train: schema.Train  # With this cycle's count of steps.
+    helpers: Any  # The weights of the nets that the objective trained beside the model.
+    state: State

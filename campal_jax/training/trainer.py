@@ -1,0 +1,224 @@
+"""The training loop: data-parallel, and compiled once for any number of labels."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import lax
+
+from campal_jax.augment.jitter import jitter
+from campal_jax.augment.losses import Targets
+from campal_jax.augment.views import tile_size
+from campal_jax.config import schema
+from campal_jax.errors import UserError
+from campal_jax.models import Backbone
+from campal_jax.models.backbone import merged
+from campal_jax.models.classifier import Classifier
+from campal_jax.models.feature_cache import FeatureCache
+from campal_jax.models.pretrained import initial_variables
+from campal_jax.runtime import data_parallel, device, hosts, keys, progress, sharding
+from campal_jax.training import optimizers
+from campal_jax.training.batches import Examples, global_batch, sample_of
+from campal_jax.training.logistic import fit_head
+from campal_jax.training.objective import Batch, Loss, Net, Objective
+from campal_jax.types import Images, Key
+
+_HELPERS_RATE = 5e-4
+
+
+class Trained(NamedTuple):
+    """A model, and the weights of the helper nets that its objective trained beside it."""
+
+    model: Classifier
+    helpers: Any
+
+
+class _State(NamedTuple):
+    step: jax.Array
+    weights: tuple[Any, Any]  # The backbone's parameters and the helpers'.
+    optimizers: tuple[optax.OptState, optax.OptState]
+    statistics: Any
+    health: jax.Array  # A running sum that stays finite for as long as the training does.
+
+
+@dataclasses.dataclass(frozen=True)
+class Trainer:
+    """Trains a backbone's unfrozen layers, from random or from pretrained weights."""
+
+    backbone: Backbone
+    config: schema.Train
+    objective: Objective = dataclasses.field(default_factory=Objective)
+    # XLA's CPU backend runs a convolution's gradient some 50 times slower inside a loop.
+    fuse_steps: bool = dataclasses.field(default_factory=lambda: not device.on_cpu())
+    cache: FeatureCache = dataclasses.field(default_factory=FeatureCache, compare=False)
+
+    def __post_init__(self) -> None:
+        is_plain = type(self.objective) is Objective and self.objective.loss == Loss()
+        if self.backbone.is_frozen and not (is_plain and self.config.loss == "cross_entropy"):
+            culprit = "train.loss" if is_plain else f"The objective {type(self.objective).__name__}"
+            raise UserError(
+                f"{culprit} cannot take effect: {self.backbone.config.name} is frozen, and its "
+                "last layer is fitted by logistic regression. Change that, or set model.finetune=1."
+            )
+
+    @property
+    def batch_size(self) -> int:
+        """The global batch."""
+        return global_batch(self.config.batch_size)
+
+    @property
+    def _views_per_step(self) -> int:
+        return self.batch_size * self.objective.loss.views
+
+    def num_steps(self, num_views: int) -> int:
+        """The length of a training on `num_views` views in all."""
+        by_epochs = math.ceil(self.config.epochs * num_views / self._views_per_step)
+        return self.config.steps or max(by_epochs, self.config.least_steps)
+
+    def untrained(self, pool: Images) -> Classifier:
+        """The model before any label: the pretrained weights, or else none."""
+        backbone, shape, variables = self.backbone, pool.shape[1:], {}
+        if backbone.checkpoint:
+            variables = initial_variables(backbone, shape, lambda: sample_of(pool))
+        return Classifier(backbone, variables, shape, cache=self.cache)
+
+    def fit(self, key: Key, examples: Examples, fraction: float = 1.0) -> Trained:
+        """Trains on `examples`, for `fraction` of the configured length."""
+        model = self.untrained(examples.pool)
+        if "head" in model.variables.get("params", ()):
+            # Also before fine-tuning, which a random last layer would derail (Kumar et al., 2022).
+            frozen = self.backbone.clone(
+                config=dataclasses.replace(self.backbone.config, finetune=0)
+            )
+            probe = dataclasses.replace(model, backbone=frozen)
+            model = fit_head(key, probe, examples, self.objective.dropout)
+        if self.backbone.is_frozen:
+            return Trained(model, {})
+        return self._descend(key, model.variables, examples, fraction)
+
+    def _descend(self, key: Key, start: Any, examples: Examples, fraction: float) -> Trained:
+        total = max(1, round(self.num_steps(len(examples)) * examples.stretch * fraction))
+        # The length is an argument of the update, so trainings that differ in it share their code.
+        any_length = dataclasses.replace(
+            self.config, steps=1, epochs=0, least_steps=0, probe_fraction=1
+        )
+        compiled = dataclasses.replace(self, config=any_length, cache=FeatureCache())
+        trained, frozen = self.backbone.split(start)
+        # A copy, because the steps reuse the state's buffers.
+        trained = jax.tree.map(jnp.copy, trained)
+        state = _initial_state(compiled, key, sample_of(examples.pool), trained, frozen)
+        state = data_parallel.replicate(state)
+        advance = _advance(compiled)
+        steps_key = jax.random.key_data(keys.derive(key, "steps"))
+        shared = data_parallel.replicate((steps_key, np.int32(total), frozen))
+        blocks = self.blocks(keys.derive(key, "order"), examples)
+        with progress.bar(total, "step") as bar:
+            done = 0
+            while done < total:
+                block, steps = next(blocks)
+                # Read after the next block is on its way, so that the device does not wait.
+                _check_loss(state)
+                steps = min(steps, total - done)
+                for _ in range(1 if self.fuse_steps else steps):
+                    state = advance(state, shared, block)
+                done += steps
+                bar.update(steps)
+            _check_loss(state)
+        (params, helpers), statistics = data_parallel.to_local((state.weights, state.statistics))
+        variables = merged(frozen, {"params": params, **statistics})
+        return Trained(Classifier(self.backbone, variables, examples.pool.shape[1:]), helpers)
+
+    def blocks(self, key: Key, examples: Examples) -> Iterator[tuple[Any, int]]:
+        """Yields the images, targets and extras of several steps at once, and how many steps."""
+        views, per_step, devices = examples.views, self._views_per_step, len(hosts.devices())
+        size = max(tile_size(views.images.shape[1:]) * hosts.count(), per_step)
+        steps = size // per_step
+        # Each device holds its part of every step. Padding keeps the shape that inference uses.
+        parts = np.hstack(np.split(np.arange(steps * per_step).reshape(steps * devices, -1), steps))
+        layout = np.pad(parts, ((0, 0), (0, size // devices - parts.shape[1]))).ravel()
+        layout = hosts.own_part(layout)
+        shape = (steps, self.batch_size, self.objective.loss.views)
+        for wanted in examples.stream(key, shape, self.config.fresh_views):
+            requests, extras = jax.tree.map(lambda x: x.ravel()[layout], wanted)
+            block = views.render(requests), Targets.of(views, examples.labels, requests), extras
+            yield data_parallel.shard(block), steps
+
+    def _rules(self, done: Any) -> tuple[optax.GradientTransformation, ...]:
+        return optimizers.optimizer(self.config, done, bool(self.backbone.checkpoint)), optax.adam(
+            _HELPERS_RATE
+        )
+
+    def _step(self, state: _State, key: Key, total: jax.Array, frozen: Any, block: Any) -> _State:
+        """One update on one device, from that device's part of the block."""
+        size = self._views_per_step // lax.axis_size(sharding.AXIS)
+        start = state.step % (len(block[0]) // size) * size
+        rows = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), block)
+        key, done = jax.random.fold_in(key, state.step), (state.step + 0.5) / total
+        batch, own_key = self._batch(key, done, *rows), keys.derive(key, "device")
+        own_key = jax.random.fold_in(own_key, lax.axis_index(sharding.AXIS))
+
+        def objective(weights: tuple[Any, Any]) -> tuple[jax.Array, Any]:
+            variables = merged(frozen, {"params": weights[0], **state.statistics})
+            return self.objective(Net(self.backbone, variables, own_key), weights[1], batch)
+
+        (loss, updated), gradients = jax.value_and_grad(objective, has_aux=True)(state.weights)
+        loss, gradients = lax.pmean((loss, gradients), sharding.AXIS)
+        updated, _ = self.backbone.split(updated)
+        each = zip(self._rules(done), gradients, state.optimizers, state.weights, strict=True)
+        updates, states = zip(*(rule.update(*arguments) for rule, *arguments in each), strict=True)
+        weights = optax.apply_updates(state.weights, updates)
+        health = state.health + loss + optax.tree.sum(updates)
+        return _State(state.step + 1, weights, states, {**state.statistics, **updated}, health)
+
+    def _batch(
+        self, key: Key, done: jax.Array, images: jax.Array, targets: Targets, extras: Any
+    ) -> Batch:
+        image_keys = data_parallel.example_keys(key, images)
+        shift = round(self.config.shift * min(images.shape[1:3]))
+        move = functools.partial(
+            jitter, shift=shift, flip=self.config.flip, reflect=self.config.reflect
+        )
+        dense = targets.dense(self.backbone.num_classes)
+        soft = optax.smooth_labels(dense, self.config.label_smoothing)
+        return Batch(jax.vmap(move)(image_keys, images), soft, image_keys, done, extras)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _initial_state(trainer: Trainer, key: Key, sample: Images, start: Any, frozen: Any) -> _State:
+    statistics = dict(start or trainer.backbone.init(key, sample))
+    net = Net(trainer.backbone, merged(frozen, statistics), key)
+    helpers = trainer.objective.init_helpers(keys.derive(key, "helpers"), net, sample)
+    weights = statistics.pop("params"), helpers
+    first, second = (rule.init(x) for rule, x in zip(trainer._rules(0.0), weights, strict=True))
+    return _State(jnp.int32(0), weights, (first, second), statistics, jnp.float32(0))
+
+
+@functools.cache
+def _advance(trainer: Trainer) -> Callable[[_State, Any, Any], _State]:
+    """The compiled update: one step, or with `fuse_steps` all that are left in the block."""
+
+    def advance(state: _State, shared: tuple[Any, ...], block: Any) -> _State:
+        key, total, frozen = jax.random.wrap_key_data(shared[0]), *shared[1:]
+        if not trainer.fuse_steps:
+            return trainer._step(state, key, total, frozen, block)
+        steps = len(block[0]) * lax.axis_size(sharding.AXIS) // trainer._views_per_step
+        left = jnp.minimum(steps, total - state.step)
+        return lax.fori_loop(
+            0, left, lambda _, s: trainer._step(s, key, total, frozen, block), state
+        )
+
+    return data_parallel.compile_step(advance)
+
+
+def _check_loss(state: _State) -> None:
+    if not np.isfinite(np.asarray(state.health)):
+        raise UserError(
+            f"The training loss became NaN or infinite by step {np.asarray(state.step)}. "
+            "Lower train.learning_rate and start again in a new workdir."
+        )
