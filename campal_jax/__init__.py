@@ -17,6 +17,7 @@ _MODULES = {
     "UserError": "errors",
     "aggregations": "acquire",
     "badge": "acquire.badge",
+    "estimate_cost": "experiments.run",
     "get_config": "config.recipes",
     "k_center": "acquire.k_center",
     "labeled_strength": "api",
@@ -50,6 +51,7 @@ if TYPE_CHECKING:
     from campal_jax.config.sweeps import Sweep as Sweep
     from campal_jax.errors import UserError as UserError
     from campal_jax.experiments.report.study_page import write_report as write_report
+    from campal_jax.experiments.run import estimate_cost as estimate_cost
     from campal_jax.experiments.run import run as run
     from campal_jax.experiments.sweep import sweep as sweep
     from campal_jax.labeling.predictions import predict_files as predict_files

@@ -1,5 +1,8 @@
 """CAMPAL for a model that you trained yourself, given as a function of uint8 images."""
 
+import dataclasses
+import functools
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,12 +14,13 @@ from campal_jax.config import parsing, schema
 from campal_jax.config.controls import PAPER_LEARNERS
 from campal_jax.config.recipes import recipe
 from campal_jax.errors import UserError
-from campal_jax.methods import named_selector
+from campal_jax.methods import check_requirements, named_selector
 from campal_jax.models.classifier import Classifier
+from campal_jax.models.linear import for_embeddings
 from campal_jax.models.scan import Scanner
 from campal_jax.models.user_model import UserModel
 from campal_jax.runtime import keys
-from campal_jax.runtime.arrays import as_array, as_count, as_images
+from campal_jax.runtime.arrays import are_embeddings, as_array, as_count, as_embeddings, as_images
 from campal_jax.selectors.base import Scene, checked_picks
 from campal_jax.types import Images, Indices, Key, Predict
 
@@ -31,6 +35,7 @@ def select(
     labels: ArrayLike | None = None,
     strategy: str = "margin",
     aggregation: str = "auto",
+    options: Mapping[str, Any] | None = None,
     steps: int = 400,
     **augment: Any,
 ) -> Indices:
@@ -40,7 +45,8 @@ def select(
     alone. Coverage, Core-set, CoreGCN, TypiClust and SRAAL look at the images in `labeled`, and
     SRAAL at their `labels`. The nets of CoreGCN and SRAAL train as they would beside a classifier
     of `steps` steps. `augment` takes the keys of a config's `augment` section, such as
-    `unlabeled_strengths=2`.
+    `unlabeled_strengths=2`. `options` go to a strategy of your own. Float `[N, D]` embeddings may
+    stand in for the images; they have no views.
     """
     if strategy in PAPER_LEARNERS:
         raise UserError(
@@ -48,10 +54,15 @@ def select(
             "one. Use campal_jax.run, with your net as model.name."
         )
     changes = {"strategy.name": strategy, "strategy.aggregation": aggregation, "train.steps": steps}
-    settings, views = recipe(changes=changes), _augment(augment)
-    selector = named_selector(settings.strategy)
-    unlabeled = _images_for(model, unlabeled, "unlabeled")
-    labeled = unlabeled[:0] if labeled is None else _images_for(model, labeled, "labeled")
+    settings = recipe(changes=changes | {"strategy.options": options or {}})
+    selector, views, lacking = named_selector(settings.strategy), _augment(augment), ["fixed pool"]
+    checked: Any = functools.partial(_images_for, model)
+    if are_embeddings(unlabeled):
+        views = for_embeddings(dataclasses.replace(settings, augment=views)).augment
+        checked, lacking = as_embeddings, [*lacking, "images"]
+    check_requirements(strategy, selector, lacking)
+    unlabeled = checked(unlabeled, "unlabeled")
+    labeled = unlabeled[:0] if labeled is None else checked(labeled, "labeled")
     classes = None if labels is None else _classes(labels, len(labeled))
     k = min(as_count(k, "k"), len(unlabeled))
     if not k:

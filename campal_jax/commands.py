@@ -8,6 +8,7 @@ from pathlib import Path
 
 import campal_jax
 from campal_jax.config.loading import call_file, load_config
+from campal_jax.config.parsing import typed_options
 from campal_jax.config.sweeps import as_sweep
 from campal_jax.errors import UserError
 
@@ -29,7 +30,11 @@ def _connect(flags: Namespace) -> None:
 
 def run(flags: Namespace, overrides: Overrides) -> None:
     """One experiment."""
-    config = load_config(flags.config or "default", overrides)
+    config = load_config(flags.config or "default", typed_options(overrides))
+    if flags.dry_run:
+        print(config)
+        print(campal_jax.estimate_cost(config))
+        return
     _connect(flags)
     campal_jax.run(config, flags.workdir, tensorboard=flags.tensorboard)
 
@@ -47,7 +52,7 @@ def sweep(flags: Namespace, overrides: Overrides) -> None:
     outcomes = campal_jax.sweep(
         plan,
         workdir,
-        overrides=overrides,
+        overrides=typed_options(overrides),
         only=_listed(flags.only),
         shard=flags.shard,
         dry_run=flags.dry_run,
@@ -74,7 +79,7 @@ def query(flags: Namespace, overrides: Overrides) -> None:
         images=flags.images,
         classes=_listed(flags.classes),
         config=config,
-        overrides=overrides,
+        overrides=typed_options(overrides),
     )
 
 

@@ -36,7 +36,7 @@ _FLAGS: dict[str, tuple[str, dict]] = {
     "--shard": ("sweep", {"metavar": "I/N", "default": "0/1", "help": "every Nth run, I from 0"}),
     "--seeds": ("sweep", {"metavar": "0,1,2", "help": "in place of the sweep's own"}),
     "--only": ("sweep", {"metavar": "NAME,...", "help": "these runs only; * matches anything"}),
-    "--dry_run": ("sweep", {"action": "store_true", "help": "print a line for each run"}),
+    "--dry_run": ("run sweep", {"action": "store_true", "help": "print the cost, or each run"}),
     "--distributed": ("run sweep", {"action": "store_true", "help": "join a Slurm job or TPU pod"}),
     "--coordinator": ("run sweep", {"metavar": "HOST:PORT", "help": "or join the first host here"}),
     "--num_hosts": ("run sweep", {"metavar": "N", "type": int, "help": "with --coordinator"}),

@@ -1,6 +1,7 @@
 """From the names in a config to a learner and a selector. A method is such a pair."""
 
 import dataclasses
+from collections.abc import Collection
 from typing import Any
 
 from campal_jax.acquire import scores
@@ -9,7 +10,7 @@ from campal_jax.acquire.distances import KINDS
 from campal_jax.augment.views import Augmenter
 from campal_jax.config import schema
 from campal_jax.config.controls import learner_name
-from campal_jax.config.plugins import instantiate, resolve
+from campal_jax.config.plugins import instantiate, resolve, with_options
 from campal_jax.config.recipes import recipe
 from campal_jax.config.schema import Settings
 from campal_jax.errors import UserError, unknown
@@ -26,10 +27,13 @@ from campal_jax.selectors.campal import Badge, ByScore, CoreSet
 from campal_jax.selectors.core_gcn import CoreGcn
 from campal_jax.selectors.coverage import Coverage
 from campal_jax.selectors.lada import Lada
+from campal_jax.selectors.replay import Replay
 from campal_jax.selectors.sraal import Sraal
 from campal_jax.selectors.ta_vaal import TaVaal
 from campal_jax.selectors.typiclust import TypiClust
 from campal_jax.selectors.wrappers import ColdStart, RandomShare, Shortlist, WithoutNearDuplicates
+from campal_jax.training.objective import Objective
+from campal_jax.training.optimizers import OptimizerFactory
 from campal_jax.training.trainer import Trainer
 
 LEARNERS: dict[str, type[Learner]] = {
@@ -60,7 +64,8 @@ SELECTORS: dict[str, scores.Score | type[Selector]] = {
 _REQUIREMENTS = {
     "ranker": "reads a ranker that trains with the model. Set learner.name=ta_vaal",
     "stages": "looks inside the net, which a plain module hides. Subclass campal_jax.Backbone",
-    "fixed pool": "keeps a state that needs a pool that never changes, so it works in run only",
+    "fixed pool": "needs a pool that never changes, so it works in run only",
+    "images": "looks at pixels, but the data holds embeddings. Choose another",
 }
 
 
@@ -74,32 +79,53 @@ def build_learner(
     backbone, train = build_backbone(settings.model, num_classes), settings.train
     if backbone.is_frozen:
         train = dataclasses.replace(train, label_smoothing=0)
-    trainer = Trainer(backbone, train, cache=cache or FeatureCache())
-    return instantiate(kind, trainer=trainer, augment=settings.augment)
+    trainer = Trainer(
+        backbone, train, _objective(train), _optimizer(train), cache=cache or FeatureCache()
+    )
+    options = settings.learner.options
+    return instantiate("learner.options", kind, options, trainer=trainer, augment=settings.augment)
+
+
+def _objective(train: schema.Train) -> Objective:
+    found: Any = resolve("train.objective", train.objective, {"": Objective})
+    if isinstance(found, type) or train.objective_options:
+        found = with_options("train.objective_options", found, train.objective_options)()
+    if not isinstance(found, Objective):
+        raise UserError(f"train.objective must be a campal_jax.Objective, not {found!r}.")
+    return found
+
+
+def _optimizer(train: schema.Train) -> OptimizerFactory | None:
+    found: Any = resolve("train.optimizer", train.optimizer, {"muon": None, "sgd": None})
+    if found is None and train.optimizer_options:
+        raise UserError(f"{train.optimizer} takes no train.optimizer_options, but keys of its own.")
+    return found and with_options("train.optimizer_options", found, train.optimizer_options, 1)
 
 
 def named_selector(strategy: schema.Strategy) -> Selector:
     """The selector that `strategy.name` names: a `Selector` class, or a score of logits."""
     name, aggregation = strategy.name, strategy.aggregation
-    found: Any = resolve("strategy.name", name, SELECTORS)
+    found: Any = resolve("strategy.name", name, SELECTORS | {"replay": Replay})
     is_class = isinstance(found, type)
     if not (issubclass(found, Selector) if is_class else callable(found)):
         raise UserError(
             f"strategy.name {name!r} must be a function or a campal_jax.Selector class."
         )
-    kind, given = (found, {}) if is_class else (ByScore, {"score": found})
+    kind, options, given = found, strategy.options, {}
+    if not is_class:
+        given["score"] = with_options("strategy.options", found, options, positional=1)
+        kind, options = ByScore, schema.Options()
     valid = kind.aggregations or (*AGGREGATIONS, *KINDS)
     if aggregation not in ("auto", *valid):
         raise unknown(f"strategy.aggregation for {name}:", aggregation, {"auto", *valid})
-    return instantiate(
-        kind, aggregation=valid[0] if aggregation == "auto" else aggregation, **given
-    )
+    aggregation = valid[0] if aggregation == "auto" else aggregation
+    return instantiate("strategy.options", kind, options, aggregation=aggregation, **given)
 
 
 def first_strategy(settings: Settings) -> schema.Strategy:
     """What chooses in a cold start: the strategy itself if features are all it needs."""
     strategy = settings.strategy
-    has_features = build_backbone(settings.model, 2).checkpoint is not None
+    has_features = build_backbone(settings.model, 2).is_pretrained
     if has_features and not named_selector(strategy).needs_logits:
         return strategy
     return dataclasses.replace(recipe().strategy, name="coverage" if has_features else "random")
@@ -108,6 +134,8 @@ def first_strategy(settings: Settings) -> schema.Strategy:
 def build_selector(settings: Settings) -> Selector:
     """The named selector, inside the wrappers that the config asks for."""
     strategy = settings.strategy
+    if isinstance(replay := named_selector(strategy), Replay):
+        return Replay(replay.workdir.replace("{seed}", str(settings.seed)))
 
     def wrapped(named: schema.Strategy) -> Selector:
         selector = named_selector(named)
@@ -121,17 +149,19 @@ def build_selector(settings: Settings) -> Selector:
     return RandomShare(selector, strategy.random_every) if strategy.random_every else selector
 
 
-def check_method(settings: Settings, available: tuple[str, ...] = ("fixed pool",)) -> None:
-    """Refuses unknown names, and pieces that cannot work together. It needs no data."""
+def check_method(settings: Settings, lacking: Collection[str] = ()) -> None:
+    """Refuses unknown names, and pieces that require what they or the caller are `lacking`."""
     Augmenter.from_settings(settings.augment)
     learner, selector = build_learner(settings, 2), named_selector(settings.strategy)
     learner.trainer_for(settings.augment, max(settings.augment.labeled_strengths))
     backbone = learner.trainer.backbone
     has_stages = backbone.is_frozen or not isinstance(backbone, Plain)
-    available += learner.provides + (("stages",) if has_stages else ())
-    for name, piece in (
-        (f"The strategy {settings.strategy.name}", selector),
-        (f"The learner {learner_name(settings)}", learner),
-    ):
-        if lacking := [need for need in piece.requires if need not in available]:
-            raise UserError(f"{name} {_REQUIREMENTS[lacking[0]]}.")
+    lacking = {*lacking, "ranker", *(() if has_stages else ("stages",))} - set(learner.provides)
+    check_requirements(f"The strategy {settings.strategy.name}", selector, lacking)
+    check_requirements(f"The learner {learner_name(settings)}", learner, lacking)
+
+
+def check_requirements(name: str, piece: Learner | Selector, lacking: Collection[str]) -> None:
+    """Refuses a piece that requires one of the things that are `lacking`, with the reason."""
+    for need in filter(lacking.__contains__, piece.requires):
+        raise UserError(f"{name} {_REQUIREMENTS[need]}.")

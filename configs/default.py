@@ -12,12 +12,22 @@ from ml_collections import ConfigDict
 def get_config() -> ConfigDict:
     """A value for every key."""
     config = ConfigDict({"seed": 0}, type_safe=False)
-    config.data = dict(name="fashion_sample", path="", holdout=0, image_size=0)
-    config.budget = dict(initial=200, query=200, growth=1.0, cycles=5, candidates=1500)
-    config.strategy = dict(
-        name="margin", aggregation="auto", cold_start=False, random_every=0, near_duplicate=1.0
+    config.data = dict(
+        name="fashion_sample", path="", holdout=0, image_size=0, imbalance=1.0, options={}
     )
-    config.learner = dict(name="auto")
+    config.budget = dict(
+        initial=200, initial_indices=(), query=200, growth=1.0, cycles=5, candidates=1500
+    )
+    config.strategy = dict(
+        name="margin",
+        aggregation="auto",
+        options={},
+        cold_start=False,
+        random_every=0,
+        near_duplicate=1.0,
+    )
+    config.learner = dict(name="auto", options={})
+    config.annotator = dict(name="oracle", noise=0.1, options={})
     config.augment = dict(
         labeled_strengths=(1, 2, 3, 4),
         unlabeled_strengths=(1, 2, 3, 4),
@@ -36,6 +46,7 @@ def get_config() -> ConfigDict:
     )
     config.model = dict(
         name="fast_net",
+        options={},
         widths=(32, 64, 128),
         weights="",
         finetune=0,
@@ -48,9 +59,12 @@ def get_config() -> ConfigDict:
         least_steps=0,
         probe_fraction=0.15,
         batch_size=64,
+        objective="",
+        objective_options={},
         loss="cross_entropy",
         label_smoothing=0.2,
         optimizer="muon",
+        optimizer_options={},
         learning_rate=0.16,
         head_rate=1.0,
         schedule="linear",

@@ -91,3 +91,8 @@ def take(project, truth, tmp_path):
         return Project(project.workdir).label(tmp_path / name, **options)
 
     return take
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    monkeypatch.setattr("campal_jax.experiments.report.figures.draw", lambda panel: {})

@@ -1,3 +1,5 @@
+import configparser
+
 import pytest
 
 import campal_jax
@@ -39,7 +41,6 @@ def test_runs_under_runs_and_the_same_command_resumes(npz, tmp_path, monkeypatch
         ("--config.augment.labeled_strengths=1,9", "from 0 to 7"),
         ("--config.augment.single_views=0 --config.augment.mixed_views=0", "turn views off"),
         ("--config.model.name=resnet", "resnet18"),
-        ("--config.model.weights=.", "model.weights cannot take effect"),
         ("--config=photos --config.train.loss=consistency", "is frozen"),
         ("--config.train.loss=mse", "consistency"),
         ("--config.train.steps=0 --config.train.epochs=0", "Set one"),
@@ -82,6 +83,13 @@ def test_each_recipe_has_its_file(name):
     config = load_config(source, {})
     assert config == campal_jax.get_config(name)
     assert not (config.train.flip and config.data.name == "svhn")
+
+
+def test_the_wheel_lists_every_package():
+    (parser := configparser.ConfigParser()).read(ROOT / "setup.cfg")
+    files = (x for x in ROOT.glob("campal_jax/**/*.*") if x.parent.name != "__pycache__")
+    folders = {".".join(x.parent.relative_to(ROOT).parts) for x in files}
+    assert set(parser["options"]["packages"].split()) == folders | {"campal_jax.recipes"}
 
 
 def test_a_fault_in_a_config_file_is_located(tmp_path, capsys):

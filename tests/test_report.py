@@ -54,11 +54,6 @@ def table(root, name):
     return list(csv.DictReader(path.read_text("utf-8").splitlines()))
 
 
-@pytest.fixture
-def no_figures(monkeypatch):
-    monkeypatch.setattr("campal_jax.experiments.report.figures.draw", lambda panel: {})
-
-
 def test_the_statistics(tmp_path):
     ours, control = np.array([[50, 71, 80], [52, 75, 83], [54, 76, 83]]), np.array([50, 60, 70])
     for seed in range(3):

@@ -100,6 +100,7 @@ def test_balanced_accuracy_weighs_classes_alike(tmp_path):
     data["y_test"][np.flatnonzero(data["y_test"] == 0)[:3]] = 3
     last = run_on(tmp_path, "run", data, {"train.steps": 60})[-1]
     assert (last["test_accuracy"], last["balanced_accuracy"]) == (0.9, 0.75)
+    assert last["class_recall"] == [1, 1, 1, 0]
 
 
 def test_tensorboard_gets_each_cycle(config, tmp_path):
@@ -281,3 +282,9 @@ def test_renamed_classes_are_other_data(tmp_path):
     run_on(tmp_path, "run", stripes() | {"class_names": list("abc")})
     with pytest.raises(UserError, match="class names have changed"):
         run_on(tmp_path, "run", stripes() | {"class_names": list("bac")})
+
+
+def test_a_failed_first_attempt_can_be_mended_in_the_same_workdir(npz, tmp_path):
+    with pytest.raises(UserError, match="NaN"):
+        run(tiny_config(npz, {"train.learning_rate": 1e30}), tmp_path)
+    assert len(run(tiny_config(npz), tmp_path)) == 3

@@ -61,8 +61,7 @@ def test_only_code_that_the_piece_uses_counts(old, new, matters, write):
     assert (write() != write(old, new)) == matters
 
 
-def test_an_edited_piece_extends_no_run_and_joins_no_mean(write, npz, tmp_path, monkeypatch):
-    monkeypatch.setattr("campal_jax.experiments.report.figures.draw", lambda panel: {})
+def test_an_edited_piece_extends_no_run_and_joins_no_mean(write, npz, tmp_path, no_figures):
     changes = PLAIN | {"strategy.name": "own_main:score", "budget.cycles": 1}
     write()
     run(tiny_config(npz, changes), tmp_path / "runs/0")

@@ -1,11 +1,14 @@
 """A workdir of every released format must open in every later release. Never regenerate one."""
 
+import json
 import shutil
 
 import numpy as np
 import pytest
 
 import campal_jax
+from campal_jax.config.recipes import recipe
+from campal_jax.experiments.store import folder_name
 from campal_jax.main import main
 from tests.support import ROOT, read_metrics, run, stripes, tiny_config
 
@@ -45,3 +48,26 @@ def test_its_labels_open_and_its_project_continues(stored, small_backbone, tmp_p
     status = project.status()
     assert (status.counts, status.skipped) == ({"daisy": 1, "rose": 2}, 1)
     assert asked[0] == "pending.png"
+
+
+def test_a_sweep_finds_its_released_runs_under_their_names():
+    assert folder_name(recipe("cifar10", {"seed": 1})) == "coverage_on_cifar10_04da67fe"
+
+
+def test_a_released_run_of_photos_goes_on_as_it_began(npz, small_backbone, tmp_path):
+    changes = small_backbone | {"data.path": npz, "budget.cycles": 1}
+    plain = {"strategy.cold_start": False, "strategy.random_every": 0, "strategy.near_duplicate": 1}
+    whole = run(
+        campal_jax.get_config("photos", changes | plain | {"budget.cycles": 3}), tmp_path / "a"
+    )
+    run(campal_jax.get_config("photos", changes | plain), tmp_path / "b")
+    stored = json.loads((path := tmp_path / "b/config.json").read_text())
+    stored["versions"]["campal_jax"], stored["strategy"] = (
+        "0.3.0",
+        {"name": "margin", "aggregation": "auto"},
+    )
+    path.write_text(json.dumps(stored))
+    for cycles in (2, 3):
+        config = campal_jax.get_config("photos", changes | {"budget.cycles": cycles})
+        extended = run(config, tmp_path / "b")
+    assert [m["queried"] for m in extended] == [m["queried"] for m in whole]

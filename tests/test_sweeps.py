@@ -13,6 +13,7 @@ from campal_jax.main import main
 from campal_jax.methods import check_method
 from tests.support import ROOT, TINY, compilations, read_metrics, stripes, tiny_config
 
+pytestmark = pytest.mark.usefixtures("no_figures")
 METHODS = {
     **{"table1": 20, "table2": 16, "table3": 48, "table4": 22, "table6": 16, "table7": 36},
     **{"table8": 18, "table9": 30, "table10": 16, "figure1": 18, "figure5": 130, "methods": 24},
@@ -64,11 +65,6 @@ def test_each_sweep_shrunk_runs_to_a_report(name, npz, tmp_path, capsys):
 def plan(npz):
     names = {name: {"strategy.name": name} for name in ("margin", "random")}
     return Sweep({name: tiny_config(npz, changes) for name, changes in names.items()}, (0, 1))
-
-
-@pytest.fixture(autouse=True)
-def no_figures(monkeypatch):
-    monkeypatch.setattr("campal_jax.experiments.report.figures.draw", lambda panel: {})
 
 
 def statuses(plan, workdir, **options):

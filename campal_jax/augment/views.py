@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -131,7 +132,7 @@ def _stacker(operators: tuple[Operator, ...]) -> Callable[[Key, tuple], Images]:
 def tile_size(image_shape: tuple[int, ...]) -> int:
     """How many views to make or classify in one call: on CPU 512 small images."""
     pixels = 2**19 if device.on_cpu() else 2**23 * jax.local_device_count()
-    fitting = pixels // max(image_shape[0] * image_shape[1], 2**10)
+    fitting = pixels // max(math.prod(image_shape[:2]), 2**10)
     return device.round_up(2 ** int(np.log2(max(fitting, 16))))
 
 

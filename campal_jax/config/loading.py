@@ -18,7 +18,7 @@ T = TypeVar("T")
 _FILE = re.compile(r"(.+\.py)(?::(.*))?", re.IGNORECASE)
 
 
-def load_config(source: str, overrides: Mapping[str, str]) -> ConfigDict:
+def load_config(source: str, overrides: Mapping[str, Any]) -> ConfigDict:
     """The config that `source` names, a file, a recipe or a run's `config.json`, with overrides."""
     if Path(source).name == CONFIG:
         stored = Record(Path(source).expanduser().parent).read_config()

@@ -1,15 +1,20 @@
 """Checks config values, given as Python objects or as command-line text, against their types."""
 
+import ast
+import contextlib
 import dataclasses
 import functools
+import json
 import math
 import numbers
 import operator
 import os
+import re
 import typing
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any, Literal, TypeVar
 
+from campal_jax.config.schema import Options
 from campal_jax.errors import UserError, unknown
 
 T = TypeVar("T")
@@ -18,10 +23,10 @@ _EXPECTED = {bool: "true or false", int: "a whole number", float: "a number", st
 
 
 def flatten(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested sections as one map with dotted keys."""
+    """Nested sections as one map with dotted keys. A piece's options stay one value."""
     flat: dict[str, Any] = {}
     for name, value in values.items():
-        is_section = isinstance(value, Mapping)
+        is_section = isinstance(value, Mapping) and not name.endswith("options")
         flat |= flatten(value, f"{prefix}{name}.") if is_section else {prefix + name: value}
     return flat
 
@@ -46,11 +51,16 @@ def changed(section: T, changes: Mapping[str, Any]) -> T:
     values = dataclasses.asdict(typing.cast(Any, section))
     known = flatten(values)
     for key, value in changes.items():
-        if key not in known:
+        options, _, option = key.rpartition(".")
+        if isinstance(known.get(options), Options):
+            key, value = options, known[options] | {option: value}
+        elif key not in known:
             siblings = [other for other in known if other.split(".")[0] == key.split(".")[0]]
             raise unknown("config key", key, siblings or known)
         *path, name = key.split(".")
         functools.reduce(operator.getitem, path, values)[name] = value
+        if key.endswith("options"):
+            known[key] = _convert(key, Options, value)
     return parse(type(section), values)
 
 
@@ -65,6 +75,12 @@ def _convert(key: str, kind: Any, value: Any) -> Any:
         kind, bounds = typing.get_args(kind)
         _check_bounds(key, value := _convert(key, kind, value), *bounds)
         return value
+    if kind is Options:
+        if not hasattr(value, "items"):
+            raise UserError(
+                f"{key} must be a dict, but is {value!r}. Set one with {key}.NAME=VALUE."
+            )
+        return _option(key, value)
     if dataclasses.is_dataclass(kind):
         return parse(typing.cast(type, kind), value, f"{key}.")
     if typing.get_origin(kind) is Literal:
@@ -72,13 +88,42 @@ def _convert(key: str, kind: Any, value: Any) -> Any:
             raise unknown(key, value, typing.get_args(kind))
         return value
     if typing.get_origin(kind) is tuple:
-        if not (items := _items(value)):
+        if not (items := _items(value)) and not key.endswith("indices"):
             raise UserError(f"{key} needs at least one value.")
         return tuple(_convert(key, typing.get_args(kind)[0], item) for item in items)
     try:
         return _scalar(kind, value)
     except (KeyError, TypeError, ValueError):
         raise UserError(f"{key} must be {_EXPECTED[kind]}, but is {value!r}.") from None
+
+
+def _option(key: str, value: Any) -> Any:
+    """`value` in the form that it has again after it was recorded as JSON."""
+    if hasattr(value, "items"):
+        return Options({str(name): _option(f"{key}.{name}", x) for name, x in value.items()})
+    if hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, list | tuple):
+        return tuple(_option(key, x) for x in value)
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if value is None or isinstance(value, str | int | float):
+        return value
+    raise UserError(
+        f"{key} is recorded, so it must be a number, text, a list or a dict: {value!r}."
+    )
+
+
+def typed_options(overrides: Mapping[str, str]) -> dict[str, Any]:
+    """Command-line text, with each option read as JSON or Python where it is either."""
+
+    def read(text: str) -> Any:
+        for reader in (json.loads, ast.literal_eval):
+            with contextlib.suppress(ValueError, SyntaxError):
+                return reader(text)
+        return text
+
+    return {key: read(x) if re.search(r"options(\.|$)", key) else x for key, x in overrides.items()}
 
 
 def _items(value: Any) -> list[Any]:

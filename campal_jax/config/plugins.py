@@ -1,9 +1,12 @@
 """Turns the names in a config into objects."""
 
+import functools
+import inspect
 import pkgutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
 
+from campal_jax.config.schema import Options
 from campal_jax.errors import UserError, unknown
 
 T = TypeVar("T")
@@ -21,8 +24,41 @@ def resolve(what: str, name: str, built_in: Mapping[str, T]) -> T:
         raise UserError(f"Cannot import the {what} {name!r}: {error}.") from error
 
 
-def instantiate(kind: type[T], **context: Any) -> T:
-    """An instance with these attributes, so that a subclass's constructor need not take them."""
-    piece = kind()
+def with_options(
+    what: str, function: Callable[..., T], options: Options, positional: int = 0
+) -> Callable[..., T]:
+    """`function` with its keyword arguments, unless they do not fit after `positional` others."""
+    if not callable(function):
+        raise UserError(
+            f"{what.removesuffix('options').strip('._')} must name a function or class."
+        )
+    try:
+        inspect.signature(function).bind(*[None] * positional, **options)
+    except TypeError as error:
+        name = getattr(function, "__name__", "it")
+        raise UserError(f"{what} do not fit {name}: {error}.") from None
+    return _partial(function, options) if options else function
+
+
+@functools.cache  # The same object each time, so that compiled code is found again.
+def _partial(function: Callable[..., T], options: Options) -> Callable[..., T]:
+    return functools.partial(function, **options)
+
+
+def instantiate(what: str, kind: type[T], options: Options, **context: Any) -> T:
+    """An instance that also has the attributes in `context`, which no subclass need pass on.
+
+    The options go to its constructor or, if it has none, replace attributes of its class.
+    """
+    if kind.__init__ is not object.__init__:
+        piece = with_options(what, kind, options)()
+    else:
+        own = set(dir(kind)) - set(dir(kind.__mro__[-2]))
+        own = {x for x in own if isinstance(getattr(kind, x), str | int | float | tuple | None)}
+        if strays := options.keys() - own:
+            raise UserError(
+                f"{what} do not fit {kind.__name__}: it has no attribute {min(strays)!r}."
+            )
+        vars(piece := kind()).update(options)
     vars(piece).update(context)
     return piece

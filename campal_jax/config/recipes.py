@@ -62,11 +62,15 @@ def _with_length(changes: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def to_config(settings: Settings) -> ConfigDict:
-    """`settings` as a ConfigDict that takes no new keys."""
+    """`settings` as a ConfigDict that takes no new keys, except as options."""
     values = dataclasses.asdict(settings)
+    options = [key for key in flatten(values) if key.endswith("options")]
     # Types are checked by `to_settings`, which also takes 2 for (2,) and a Path for a str.
     values["train"] = _TrainConfig(values["train"], type_safe=False)
-    return ConfigDict(values, type_safe=False).lock()
+    config = ConfigDict(values, type_safe=False).lock()
+    for key in options:
+        config[key].unlock()
+    return config
 
 
 def to_settings(config: ConfigDict, overrides: Mapping[str, Any] | None = None) -> Settings:

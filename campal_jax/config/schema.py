@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple
 
 from campal_jax.errors import UserError
 
@@ -14,6 +14,13 @@ class Bounds(NamedTuple):
     high: float = math.inf
 
 
+class Options(dict[str, Any]):
+    """Keyword arguments for a named piece. They are never changed, and so can be hashed."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return hash(frozenset(self.items()))
+
+
 @dataclasses.dataclass(frozen=True)
 class Data:
     """Where the images come from."""
@@ -22,6 +29,8 @@ class Data:
     path: str
     holdout: Annotated[int, Bounds(0)]
     image_size: Annotated[int, Bounds(0, 4096)]
+    imbalance: Annotated[float, Bounds(1)]
+    options: Options
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +38,7 @@ class Budget:
     """How many labels are asked for, and when."""
 
     initial: Annotated[int, Bounds(1)]
+    initial_indices: Annotated[tuple[int, ...], Bounds(0)]
     query: Annotated[int, Bounds(1)]
     growth: Annotated[float, Bounds(1, 10)]
     cycles: Annotated[int, Bounds(1)]
@@ -45,6 +55,7 @@ class Strategy:
 
     name: str
     aggregation: str
+    options: Options
     cold_start: bool
     random_every: Annotated[int, Bounds(0)]
     near_duplicate: Annotated[float, Bounds(0, 1)]
@@ -55,6 +66,16 @@ class Learner:
     """How the model is trained."""
 
     name: str
+    options: Options
+
+
+@dataclasses.dataclass(frozen=True)
+class Annotator:
+    """Who answers in an experiment."""
+
+    name: str
+    noise: Annotated[float, Bounds(0, 1)]
+    options: Options
 
 
 @dataclasses.dataclass(frozen=True)
@@ -87,6 +108,7 @@ class Model:
     """The network."""
 
     name: str
+    options: Options
     widths: Annotated[tuple[int, ...], Bounds(1)]
     weights: str
     finetune: Annotated[int, Bounds(0)]
@@ -103,9 +125,12 @@ class Train:
     least_steps: Annotated[int, Bounds(0)]
     probe_fraction: Annotated[float, Bounds(0, 1)]
     batch_size: Annotated[int, Bounds(1)]
+    objective: str
+    objective_options: Options
     loss: Literal["cross_entropy", "consistency"]
     label_smoothing: Annotated[float, Bounds(0, 1)]
-    optimizer: Literal["muon", "sgd"]
+    optimizer: str
+    optimizer_options: Options
     learning_rate: Annotated[float, Bounds(0)]
     head_rate: Annotated[float, Bounds(0)]
     schedule: Literal["linear", "step"]
@@ -131,6 +156,7 @@ class Settings:
     budget: Budget
     strategy: Strategy
     learner: Learner
+    annotator: Annotator
     augment: Augment
     model: Model
     train: Train

@@ -14,6 +14,8 @@ _LIBRARIES = (
     *(sysconfig.get_path(x) for x in ("stdlib", "purelib", "platlib")),
     Path(__file__).parents[1],
 )
+# Their versions are recorded, and their code is no user's own.
+_OUR_DEPENDENCIES = ("optax", "flax", "jax")
 
 
 def fingerprint(name: str) -> str:
@@ -23,7 +25,9 @@ def fingerprint(name: str) -> str:
     """
     module, _, attribute = name.partition(":")
     importlib.import_module(module)
-    if _file_of(module):
+    if module.partition(".")[0] in _OUR_DEPENDENCIES:
+        parts = [name]
+    elif _file_of(module):
         parts = list(_statements(module, {attribute.partition(".")[0]}, set()))
     else:  # A notebook has no file, but remembers the text of its functions.
         piece = pkgutil.resolve_name(name)

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from campal_jax.config import schema
-from campal_jax.config.plugins import resolve
+from campal_jax.config.plugins import resolve, with_options
 from campal_jax.data.class_folders import read_class_folders
 from campal_jax.data.dataset import ARRAYS, Dataset
 from campal_jax.data.folder import has_images
@@ -25,13 +25,17 @@ def load_dataset(data: schema.Data, natural_size: int = 64) -> Dataset:
     dataset = _read(data, natural_size)
     if data.image_size:
         dataset = dataset.resized(data.image_size)
-    return dataset.holding_out(data.holdout) if data.holdout else dataset
+    if data.holdout:
+        dataset = dataset.holding_out(data.holdout)
+    return dataset.long_tailed(data.imbalance) if data.imbalance > 1 else dataset
 
 
 def _read(data: schema.Data, natural_size: int) -> Dataset:
     # TFDS names may hold a colon too, before a version.
     if data.name.rpartition(":")[2].isidentifier() and ":" in data.name and "/" not in data.name:
         return _read_users(data)
+    if data.options:
+        raise UserError("data.options go to a function of your own, and data.name names none.")
     if data.path:
         return _read_local(data, as_path(data.path), natural_size)
     if data.name == "fashion_sample":
@@ -42,7 +46,8 @@ def _read(data: schema.Data, natural_size: int) -> Dataset:
 
 
 def _read_users(data: schema.Data) -> Dataset:
-    arrays: Any = resolve("data.name", data.name, {})(data)
+    function: Any = resolve("data.name", data.name, {})
+    arrays = with_options("data.options", function, data.options, positional=1)(data)
     if not isinstance(arrays, Mapping):
         raise UserError(f"{data.name} must return a dict with {', '.join(ARRAYS)}.")
     return read_arrays(arrays, f"The dict of {data.name}")

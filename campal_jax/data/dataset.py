@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import hashlib
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -10,7 +11,7 @@ from numpy.typing import ArrayLike
 from campal_jax.data.labels import as_labels, encode
 from campal_jax.data.pictures import Scale, resize
 from campal_jax.errors import UserError
-from campal_jax.runtime.arrays import as_images
+from campal_jax.runtime.arrays import are_embeddings, as_embeddings, as_images
 from campal_jax.types import Indices
 
 ARRAYS = ("x_train", "y_train", "x_test", "y_test")
@@ -18,7 +19,7 @@ ARRAYS = ("x_train", "y_train", "x_test", "y_test")
 
 @dataclasses.dataclass(frozen=True)
 class Dataset:
-    """uint8 `[N, H, W, C]` images, and labels that index `class_names`."""
+    """uint8 `[N, H, W, C]` images or float32 `[N, D]` embeddings, and labels into `class_names`."""
 
     x_train: np.ndarray
     y_train: Indices
@@ -38,8 +39,9 @@ class Dataset:
         class_names: ArrayLike | None = None,
     ) -> "Dataset":
         """Checks arrays as users have them. Labels may be any whole numbers, or strings."""
-        x_train = np.ascontiguousarray(as_images(x_train, "x_train"))
-        x_test = np.ascontiguousarray(as_images(x_test, "x_test"))
+        checked: Any = as_embeddings if are_embeddings(x_train) else as_images
+        x_train = np.ascontiguousarray(checked(x_train, "x_train"))
+        x_test = np.ascontiguousarray(checked(x_test, "x_test"))
         if x_train.shape[1:] != x_test.shape[1:]:
             raise UserError(
                 f"x_train has images of {list(x_train.shape[1:])} but x_test of "
@@ -60,6 +62,8 @@ class Dataset:
 
     def resized(self, size: int) -> "Dataset":
         """The data set with each image scaled and centre-cropped to a square of this side."""
+        if self.x_train.ndim == 2:
+            raise UserError("data.image_size cannot scale embeddings. Set it to 0.")
         if self.x_train.shape[1:3] == (size, size):
             return self
         x_train, x_test = (
@@ -78,6 +82,21 @@ class Dataset:
         return dataclasses.replace(
             self, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test
         )
+
+    def long_tailed(self, ratio: float) -> "Dataset":
+        """Drops training images until the classes shrink exponentially, by `ratio` in all.
+
+        It is the long tail of Cui et al. (2019). The largest class stays whole, each keeps its
+        first images and at least one, and the test set is unchanged.
+        """
+        counts = np.bincount(self.y_train)
+        classes = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        sizes = np.maximum(np.round(counts.max() / np.geomspace(1, ratio, len(classes))), 1)
+        parts = (
+            np.flatnonzero(self.y_train == c)[: int(n)] for c, n in zip(classes, sizes, strict=True)
+        )
+        kept = np.sort(np.concatenate(list(parts)))
+        return dataclasses.replace(self, x_train=self.x_train[kept], y_train=self.y_train[kept])
 
     @functools.cached_property
     def _copies_of_test(self) -> Indices:

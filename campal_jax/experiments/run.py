@@ -1,4 +1,4 @@
-"""One experiment, with the data set's own labels as the annotator."""
+"""One experiment, in which an annotator answers every query."""
 
 import dataclasses
 import time
@@ -15,21 +15,29 @@ from campal_jax.config.schema import Data, Settings
 from campal_jax.cycle import cycle, cycle_key
 from campal_jax.data import Dataset, load_dataset
 from campal_jax.data.pool import Pool
+from campal_jax.errors import UserError
+from campal_jax.experiments.annotators import build_annotator
+from campal_jax.experiments.cost import Cost, count_work, measure_cost
 from campal_jax.experiments.report.run_page import render_run, view_sheet
 from campal_jax.experiments.store import Store, default_workdir, title, views_file
+from campal_jax.learners.base import Learner
 from campal_jax.methods import build_learner, build_selector, check_method
 from campal_jax.models import natural_size
 from campal_jax.models.feature_cache import FeatureCache
+from campal_jax.models.linear import for_embeddings
 from campal_jax.models.model_file import model_bytes
 from campal_jax.runtime import device, hosts, keys, progress
-from campal_jax.selectors.base import Query
+from campal_jax.selectors.base import Query, Selector
+from campal_jax.selectors.replay import Replay
 from campal_jax.storage import records
 from campal_jax.storage.files import PathLike, as_path
 from campal_jax.storage.records import Metrics
 from campal_jax.training.fit import Fit
 from campal_jax.training.unused_keys import unused_settings
+from campal_jax.types import Indices, Key
 
 _REPORT_EVERY = 30  # Seconds.
+_MANY_STEPS = 10_000
 
 
 def run(
@@ -47,10 +55,41 @@ def run(
     logged under the workdir. After `jax.distributed.initialize`, all hosts make this call.
     """
     settings = to_settings(config)
-    check_method(settings)
+    check_run(settings)
     folder = as_path(workdir) if workdir else default_workdir(settings)
     experiment = Experiment(settings, Store(folder), FeatureCache(folder / "features"), verbose)
     return experiment.run(load_dataset, on_cycle, tensorboard)
+
+
+def estimate_cost(config: ConfigDict) -> Cost:
+    """The training steps, FLOP and seconds that `run` will take here. It writes nothing."""
+    check_run(settings := to_settings(config))
+    dataset = load_dataset(settings.data, natural_size(settings.model))
+    return measure_cost(_for_data(settings, dataset), dataset)
+
+
+def check_run(settings: Settings) -> None:
+    """Refuses what is wrong with a config whatever the data."""
+    check_method(settings)
+    build_annotator(settings.annotator)
+
+
+def _for_data(settings: Settings, dataset: Dataset) -> Settings:
+    """The settings that really run on this data set, unless it contradicts them."""
+    if dataset.x_train.ndim == 2:
+        check_method(settings := for_embeddings(settings), lacking=("images",))
+    elif settings.model.name == "linear":
+        raise UserError("model.name=linear takes embeddings [N, D], but the data holds images.")
+    given = np.array(settings.budget.initial_indices, int)
+    pool = Pool(dataset.x_train, withheld=dataset.withheld)
+    if len(np.intersect1d(given, pool.unlabeled)) < len(given):
+        raise UserError(
+            f"budget.initial_indices must be distinct, below {len(pool.images):,}, and name no "
+            "image that is in the test set too."
+        )
+    if isinstance(selector := build_selector(settings), Replay):
+        selector.check_data(dataset.fingerprint)
+    return settings
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +100,7 @@ class Experiment:
     store: Store
     cache: FeatureCache
     verbose: bool
+    name: str = ""  # In its sweep.
 
     def run(
         self,
@@ -76,14 +116,14 @@ class Experiment:
                 from campal_jax.experiments.report.tensorboard import logger  # An extra.
 
                 listeners.append(logger(store.folder / "tensorboard"))
-            store.check_settings(settings)
+            settings = store.check_settings(settings)
             history = store.read_metrics()
             dataset = load(settings.data, natural_size(settings.model))
-            store.begin(settings, dataset)
+            store.begin(settings := _for_data(settings, dataset), dataset, self.name)
             self._say(_opening(settings, dataset, store.folder, len(history)))
             reported = hosts.from_first(time.monotonic)
             with progress.run_bar(settings.budget.cycles, len(history), self._speaks) as bar:
-                for metrics in self._remaining_cycles(dataset, history):
+                for metrics in self._remaining_cycles(settings, dataset, history):
                     self._say(_summary(metrics, settings.budget.cycles))
                     bar.update()
                     for listener in listeners:
@@ -108,29 +148,33 @@ class Experiment:
         if self._speaks:
             tqdm.write(line)
 
-    def _remaining_cycles(self, dataset: Dataset, history: list[Metrics]) -> Iterator[Metrics]:
+    def _remaining_cycles(
+        self, settings: Settings, dataset: Dataset, history: list[Metrics]
+    ) -> Iterator[Metrics]:
         """Runs and saves the cycles that `history` lacks, and adds each to it."""
-        if records.is_finished(self.settings, history):
+        if records.is_finished(settings, history):
             return
-        root, budget, store = jax.random.key(self.settings.seed), self.settings.budget, self.store
-        learner = build_learner(self.settings, len(dataset.class_names), self.cache)
-        selector = build_selector(self.settings)
+        root, store, state = (
+            jax.random.key(settings.seed),
+            self.store,
+            self.store.read_state(history),
+        )
+        learner = build_learner(settings, len(dataset.class_names), self.cache)
+        selector, annotate = build_selector(settings), build_annotator(settings.annotator)
         pool = Pool(device.put_if_fits(dataset.x_train), withheld=dataset.withheld)
         test_images = device.put_if_fits(dataset.x_test)
         for metrics in history:
-            pool = pool.reveal(metrics["added"], dataset.y_train[metrics["added"]])
-        state = store.read_state(history)
+            pool = pool.reveal(metrics["added"], metrics["added_labels"])
 
-        while not records.is_finished(self.settings, history):
-            number, key = len(history), cycle_key(root, len(history) - 1)
+        while not records.is_finished(settings, history):
+            number = len(history)
             with progress.recording(self._speaks) as seconds:
                 if history:
                     added = np.array(history[-1]["queried"], int)
-                elif self.settings.strategy.cold_start:
-                    added = cycle(key, learner, selector, pool, {}, budget.initial)[1].indices
-                else:  # No strategy has a say in these, so that runs with one seed are paired.
-                    added = keys.generator(key).permutation(pool.unlabeled)[: budget.initial]
-                pool, k = pool.reveal(added, dataset.y_train[added]), budget.query_size(number)
+                else:
+                    added = _first_query(cycle_key(root, -1), settings, learner, selector, pool)
+                labels = annotate(keys.derive(root, "annotator"), dataset, added)
+                pool, k = pool.reveal(added, labels), settings.budget.query_size(number)
                 fit, query = cycle(cycle_key(root, number), learner, selector, pool, state, k)
                 with progress.phase("test"):
                     predicted = np.argmax(fit.model(test_images).logits, -1)
@@ -143,12 +187,12 @@ class Experiment:
                         store.write(views_file(number), sheet)
             history.append(
                 {"cycle": number, "num_labeled": len(pool.labeled)}
-                | _accuracies(predicted, dataset.y_test)
+                | _accuracies(predicted, dataset.y_test, len(dataset.class_names))
                 | _choices(fit, query)
                 | {
                     "seconds": {phase: round(value, 4) for phase, value in seconds.items()},
                     "added": added.tolist(),
-                    "added_labels": dataset.y_train[added].tolist(),
+                    "added_labels": labels.tolist(),
                     "queried": query.indices.tolist(),
                 }
             )
@@ -163,11 +207,27 @@ class Experiment:
         store.write(records.REPORT, render_run(store.read_config() or {}, history, sheets).encode())
 
 
-def _accuracies(predicted: np.ndarray, labels: np.ndarray) -> Metrics:
-    right, sizes = np.bincount(labels, predicted == labels), np.bincount(labels)
+def _first_query(
+    key: Key, settings: Settings, learner: Learner, selector: Selector, pool: Pool
+) -> Indices:
+    budget = settings.budget
+    if budget.initial_indices:
+        return np.array(budget.initial_indices)
+    if isinstance(selector, Replay) or (
+        settings.strategy.cold_start and settings.strategy.name != "random"
+    ):
+        return cycle(key, learner, selector, pool, {}, budget.initial)[1].indices
+    # No strategy has a say in these, so that runs with one seed are paired.
+    return keys.generator(key).permutation(pool.unlabeled)[: budget.initial]
+
+
+def _accuracies(predicted: np.ndarray, labels: np.ndarray, num_classes: int) -> Metrics:
+    right = np.bincount(labels, predicted == labels, num_classes)
+    sizes = np.bincount(labels, minlength=num_classes)
     return {
         "test_accuracy": float(right.sum() / len(labels)),
         "balanced_accuracy": float(np.mean(right[sizes > 0] / sizes[sizes > 0])),
+        "class_recall": [float(x / n) if n else None for x, n in zip(right, sizes, strict=True)],
     }
 
 
@@ -182,13 +242,17 @@ def _choices(fit: Fit, query: Query) -> Metrics:
 
 
 def _opening(settings: Settings, dataset: Dataset, folder: Path, done: int) -> str:
-    return (
-        f"{title(settings)}: {len(dataset.x_train):,} images, {len(dataset.class_names)} classes, "
+    kind = "images"
+    if dataset.x_train.ndim == 2:
+        kind = f"embeddings for model.name={settings.model.name}, without views"
+    lines = [
+        f"{title(settings)}: {len(dataset.x_train):,} {kind}, {len(dataset.class_names)} classes, "
         f"{jax.device_count()} x {jax.devices()[0].device_kind}. "
         + (f"Resuming {folder} after cycle {done}." if done else f"Writing {folder}.")
-        + "".join(f"\n{note}" for note in unused_settings(settings))
-        + "".join(f"\n{note}" for note in progress.abridged(dataset.all_notes()))
-    )
+    ]
+    if (steps := count_work(settings, dataset).steps) > _MANY_STEPS and device.on_cpu():
+        lines.append(f"{steps:,} training steps may take hours on a CPU. --dry_run says how long.")
+    return "\n".join(lines + unused_settings(settings) + progress.abridged(dataset.all_notes()))
 
 
 def _summary(metrics: Metrics, cycles: int) -> str:

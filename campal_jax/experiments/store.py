@@ -9,6 +9,7 @@ import platform
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import jax
 from flax import serialization
@@ -21,9 +22,10 @@ from campal_jax.config.schema import Settings
 from campal_jax.data import Dataset
 from campal_jax.errors import UserError
 from campal_jax.models import build_backbone
+from campal_jax.models.linear import for_embeddings
 from campal_jax.runtime import hosts
 from campal_jax.storage import files
-from campal_jax.storage.migrations import stored_settings
+from campal_jax.storage.migrations import as_begun, stored_settings
 from campal_jax.storage.records import CONFIG, FORMAT_VERSION, METRICS, Metrics, Record
 from campal_jax.training.fit import State
 
@@ -49,11 +51,18 @@ class Store(Record):
             hosts.from_first(lambda: stack.enter_context(files.locked(self.folder)))
             yield
 
-    def check_settings(self, settings: Settings) -> None:
-        """Refuses to continue a run under other settings."""
-        if (stored := self.read_config()) is None:
-            return
-        before = stored_settings(stored)
+    def _begun(self) -> dict[str, Any] | None:
+        """The run's `config.json`. An attempt that finished no cycle binds the workdir to nothing."""
+        stored = self.read_config()
+        return stored if self.read(METRICS) else None
+
+    def check_settings(self, settings: Settings) -> Settings:
+        """The settings to go on with, unless the workdir holds a run under other ones."""
+        if (stored := self._begun()) is None:
+            return settings
+        before, settings = stored_settings(stored), as_begun(stored, settings)
+        if stored.get("embeddings"):
+            settings = for_embeddings(settings)
         shortened = settings.budget.cycles < before.budget.cycles
         changes = [
             f"{key} was {old!r}, is {new!r}"
@@ -65,10 +74,11 @@ class Store(Record):
                 f"{self.folder} holds a run with another config: {'; '.join(changes)}. Give a new "
                 f"--workdir, or continue that run with --config={self.folder / CONFIG}."
             )
+        return settings
 
     def check_inputs(self, settings: Settings, dataset: Dataset) -> dict[str, str]:
         """Refuses to continue a run on other data, code or weights. Returns `sources`."""
-        stored, fingerprint, sources = self.read_config(), dataset.fingerprint, _sources(settings)
+        stored, fingerprint, sources = self._begun(), dataset.fingerprint, _sources(settings)
         if hosts.from_first(lambda: fingerprint) != fingerprint:
             raise UserError("This host has other data than the first one. Give all the same files.")
         if not stored:
@@ -89,22 +99,27 @@ class Store(Record):
             )
         return sources
 
-    def begin(self, settings: Settings, dataset: Dataset) -> None:
-        """Records what the run is, after `check_inputs`."""
+    def begin(self, settings: Settings, dataset: Dataset, name: str = "") -> None:
+        """Records what the run is, and its `name` in a sweep, after `check_inputs`."""
         packages = ("jax", "flax", "optax", "dm-pix", "numpy")
-        facts = self.read_config() or {
+        record = self._begun() or {
             "format_version": FORMAT_VERSION,
             "data_fingerprint": dataset.fingerprint,
             "pool_size": len(dataset.x_train),
             "test_size": len(dataset.x_test),
             "class_names": dataset.class_names,
+            "embeddings": dataset.x_train.ndim == 2,
             "notes": dataset.all_notes(),
             "device": {"kind": jax.devices()[0].device_kind, "count": jax.device_count()},
             "versions": {"campal_jax": __version__, "python": platform.python_version()}
             | {name: importlib.metadata.version(name) for name in packages},
         }
-        facts["sources"] = self.check_inputs(settings, dataset)
-        self.write(CONFIG, json.dumps(facts | dataclasses.asdict(settings), indent=2).encode())
+        record |= {"sources": self.check_inputs(settings, dataset)} | (
+            {"name": name} if name else {}
+        )
+        content = json.dumps(record | dataclasses.asdict(settings), indent=2).encode()
+        if content != self.read(CONFIG):
+            self.write(CONFIG, content)
 
     def read_state(self, history: list[Metrics]) -> State:
         """What the strategy carried out of the last finished cycle."""
@@ -136,6 +151,7 @@ def _sources(settings: Settings) -> dict[str, str]:
         settings.model.name,
         *settings.augment.operators,
     )
+    names += (settings.train.objective, settings.train.optimizer, settings.annotator.name)
     found = {name: source_code.fingerprint(name) for name in names if ":" in name}
     if weights := build_backbone(settings.model, 2).weights_name:
         found["model.weights"] = weights
@@ -166,6 +182,8 @@ def default_workdir(settings: Settings) -> Path:
     for folder in sorted(new.parent.glob(f"{new.name.rpartition('_')[0]}_*")):
         with contextlib.suppress(UserError):
             stored = Record(folder).read_config()
-            if stored and set(differences(stored_settings(stored), settings)) <= {"budget.cycles"}:
+            if stored and set(differences(stored_settings(stored), as_begun(stored, settings))) <= {
+                "budget.cycles"
+            }:
                 return folder
     return new

@@ -11,14 +11,14 @@ from campal_jax.config.sweeps import PlannedRun, Sweep
 from campal_jax.data import load_dataset
 from campal_jax.errors import UserError
 from campal_jax.experiments.report.study_page import write_report
-from campal_jax.experiments.run import Experiment
+from campal_jax.experiments.run import Experiment, check_run
 from campal_jax.experiments.store import Store, folder_name
-from campal_jax.methods import check_method
 from campal_jax.models import natural_size
 from campal_jax.models.feature_cache import FeatureCache
 from campal_jax.runtime import hosts
 from campal_jax.storage import records
 from campal_jax.storage.files import PathLike, as_path
+from campal_jax.storage.migrations import stored_settings
 
 
 class Outcome(NamedTuple):
@@ -54,7 +54,7 @@ def sweep(
     root, runs = as_path(workdir), plan.plan(overrides, only)
     start, shards = _parse_shard(shard)
     for run in runs:
-        check_method(run.settings)
+        check_run(run.settings)
     load, cache = functools.lru_cache(4)(load_dataset), FeatureCache(root / "features")
 
     def attempt(run: PlannedRun) -> Outcome:
@@ -62,13 +62,16 @@ def sweep(
         outcome = functools.partial(Outcome, run.name, run.settings.seed, store.folder)
         try:
             if records.is_finished(run.settings, store.read_metrics()):
-                store.check_inputs(
-                    run.settings, load(run.settings.data, natural_size(run.settings.model))
-                )
+                dataset = load(run.settings.data, natural_size(run.settings.model))
+                store.check_inputs(run.settings, dataset)
+                if not dry_run:  # It may have been finished under another name, or none.
+                    store.begin(stored_settings(store.read_config() or {}), dataset, run.name)
                 return outcome("skipped")
             if dry_run:
                 return outcome("planned")
-            Experiment(run.settings, store, cache, verbose).run(load, tensorboard=tensorboard)
+            Experiment(run.settings, store, cache, verbose, run.name).run(
+                load, tensorboard=tensorboard
+            )
         except (UserError, OSError) as error:
             return outcome("failed", str(error))
         except Exception as error:

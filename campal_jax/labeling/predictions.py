@@ -103,6 +103,8 @@ def header_of(path: Path) -> list[str]:
 
 def predict_files(model: Classifier, paths: Sequence[PathLike]) -> list[Prediction]:
     """Decodes, crops and scales each file as the model's training did, and classifies it."""
+    if len(model.image_shape) == 1:
+        raise UserError("This model was trained on embeddings. Call it on those, not on files.")
     if isinstance(paths, str | Path):
         raise UserError(f"paths must be a list of files, such as [{str(paths)!r}].")
 

@@ -22,7 +22,10 @@ from campal_jax.storage import files, records
 from campal_jax.storage.migrations import stored_settings
 
 FILE_NAME, FORMAT_VERSION = "project.json", 1
-_FOR_RUNS_ONLY = ("data.name", "data.path", "data.holdout", "budget.growth")
+_FOR_RUNS_ONLY = (
+    *("data.name", "data.path", "data.holdout", "data.imbalance", "data.options"),
+    *("budget.growth", "budget.initial_indices", "annotator.name", "annotator.noise"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -101,14 +104,14 @@ def _as_project(settings: Settings) -> Settings:
 
 def _checked(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     for key, (_, value) in differences(recipe(), settings).items():
-        if key in changes and key in _FOR_RUNS_ONLY:
+        if any(given.startswith(key) for given in changes) and key in _FOR_RUNS_ONLY:
             raise UserError(
                 f"{key}={value} is for run. A project takes its images from --images, and the "
                 "size of each query from --count."
             )
     if not settings.strategy.cold_start:
         raise UserError("A project starts without labels, so it needs strategy.cold_start.")
-    check_method(settings, available=())
+    check_method(settings, lacking=("fixed pool",))
     # Later commands may start in another folder.
     if settings.model.weights and (weights := files.as_path(settings.model.weights)).exists():
         return changed(settings, {"model.weights": weights.resolve()})

@@ -54,8 +54,15 @@ class Learner:
         return Fit(model, NO_VIEWS, self.augment, self.trainer.config, {}, state)
 
     def trainer_for(self, augment: schema.Augment, strength: int) -> Trainer:
-        """The trainer with this learner's objective."""
-        objective = self.objective
+        """The trainer with this learner's objective, or with `train.objective`."""
+        objective, given = self.objective, self.trainer.objective
+        if given != Objective():
+            if type(objective) is not Objective:
+                raise UserError(
+                    f"train.objective would replace {type(objective).__name__}, the learner's own. "
+                    "Drop it, or set learner.name=supervised."
+                )
+            objective = dataclasses.replace(given, dropout=x) if (x := objective.dropout) else given
         if self.trainer.config.loss == "consistency" and strength:
             if objective.loss != Loss():
                 raise UserError("train.loss=consistency would replace the objective's own loss.")

@@ -103,7 +103,7 @@ class Bgadl(Learner):
     """Its state is the reconstruction of each image that was queried, in their order."""
 
     objective = JointTraining(dropout=WithDropout.objective.dropout)
-    requires = ("stages", "fixed pool")
+    requires = ("stages", "fixed pool", "images")
 
     def fit(self, key: Key, pool: Pool, state: State) -> Fit:
         """Also keeps the nets, which will reconstruct the next picks once those have labels."""

@@ -3,12 +3,13 @@
 import flax.linen as nn
 
 from campal_jax.config import schema
-from campal_jax.config.plugins import resolve
+from campal_jax.config.plugins import resolve, with_options
 from campal_jax.errors import UserError
 from campal_jax.models.backbone import Backbone
 from campal_jax.models.checkpoint import Checkpoint, File
 from campal_jax.models.dinov2 import Dinov2Small
 from campal_jax.models.fast_net import FastNet
+from campal_jax.models.linear import Linear
 from campal_jax.models.mirror_net import MirrorNet
 from campal_jax.models.plain import Plain
 from campal_jax.models.pretrained import Published
@@ -21,6 +22,7 @@ BACKBONES: dict[str, type[nn.Module]] = {
     "resnet18": ResNet18,
     "dinov2_small": Dinov2Small,
     "resnet18_imagenet": ResNet18ImageNet,
+    "linear": Linear,
 }
 _SIZE_FROM_SCRATCH = 64
 
@@ -35,9 +37,10 @@ def build_backbone(model: schema.Model, num_classes: int, file: File | None = No
         raise UserError(f"model.finetune needs pretrained weights, and {model.name} has none.")
     checkpoint = Checkpoint(source, file) if source else None
     if issubclass(kind, Backbone):
-        return kind(num_classes, model, checkpoint)
+        return with_options("model.options", kind, model.options, 3)(num_classes, model, checkpoint)
     sizes = {"num_classes": num_classes} if "num_classes" in kind.__dataclass_fields__ else {}
-    return Plain(num_classes, model, checkpoint, kind(**sizes))
+    module = with_options("model.options", kind, schema.Options(sizes | model.options))()
+    return Plain(num_classes, model, checkpoint, module)
 
 
 def natural_size(model: schema.Model) -> int:

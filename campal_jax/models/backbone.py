@@ -57,6 +57,10 @@ class Standardize(nn.Module):
     def __call__(self, images: Images) -> jax.Array:
         """Returns the images in the type that the network computes in."""
         x = images.astype(jnp.float32)
+        if x.ndim == 2:  # Embeddings keep their geometry, at a mean square length of 1.
+            x -= self.variable("constants", "mean", lambda: x.mean(0)).value
+            variance = self.variable("constants", "variance", lambda: x.var(0).sum()).value
+            return x * jax.lax.rsqrt(jnp.maximum(variance, 1e-30))
         mean = self.variable("constants", "mean", lambda: x.mean((1, 2)).mean(0)).value
         variance = self.variable(
             "constants", "variance", lambda: jnp.square(x - mean).mean((1, 2)).mean(0)
@@ -88,7 +92,7 @@ class Backbone(nn.Module):
 
     def pool(self, x: jax.Array) -> jax.Array:
         """Turns the last stage's map into the features."""
-        return x.mean((1, 2))
+        return x.mean(range(1, x.ndim - 1))
 
     def setup(self) -> None:
         """Builds the layers."""
@@ -129,6 +133,11 @@ class Backbone(nn.Module):
     def is_frozen(self) -> bool:
         """Whether only the last layer is trained."""
         return self.checkpoint is not None and not self.config.finetune
+
+    @property
+    def is_pretrained(self) -> bool:
+        """Whether its features mean something before any training."""
+        return self.is_frozen or self.checkpoint is not None
 
     def num_frozen(self) -> int:
         """How many of the first stages keep their pretrained weights."""

@@ -16,7 +16,7 @@ from campal_jax.models import Backbone
 from campal_jax.models.feature_cache import FeatureCache
 from campal_jax.models.frozen_features import FrozenFeatures
 from campal_jax.runtime import device, sharding, tiling
-from campal_jax.runtime.arrays import as_images
+from campal_jax.runtime.arrays import as_embeddings, as_images
 from campal_jax.types import Images, Outputs
 
 
@@ -92,7 +92,7 @@ class Classifier:
 
     def __call__(self, images: Images) -> Outputs:
         """The logits and features of any number of images."""
-        images = as_images(images)
+        images = as_embeddings(images) if len(self.image_shape) == 1 else as_images(images)
         if not len(images):
             return Outputs(*(x[:0] for x in self(np.zeros((1, *images.shape[1:]), np.uint8))))
         return tiling.map_tiles(

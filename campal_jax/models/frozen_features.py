@@ -55,7 +55,7 @@ class FrozenFeatures:
         net, config = self.backbone, self.backbone.config
         constants = [x.tolist() for x in jax.tree.leaves(self.variables.get("constants"))]
         kind: Any = type(getattr(net, "module", net))
-        parts = net.weights_name, _code_of(kind), config.widths
+        parts = net.weights_name, _code_of(kind), config.widths, config.options
         return hashlib.sha256(repr((parts, constants)).encode()).hexdigest()[:24]
 
     def of_images(self, images: Images, rows: Indices) -> Features:

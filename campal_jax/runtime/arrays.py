@@ -25,7 +25,8 @@ def as_images(images: Array, name: str = "images") -> Images:
     if images.ndim != 4 or images.shape[-1] not in (1, 3) or 0 in images.shape[1:]:
         raise UserError(
             f"{name} must be shaped [N, H, W] or [N, H, W, C] with 1 or 3 channels, "
-            f"but is {list(images.shape)}. Move the channels last, and drop any alpha channel."
+            f"but is {list(images.shape)}. Move the channels last, and drop any alpha channel. "
+            "Embeddings [N, D] must be floats."
         )
     return images if images.dtype == np.uint8 else _to_bytes(np.asarray(images), name)
 
@@ -49,6 +50,22 @@ def _to_bytes(images: np.ndarray, name: str) -> np.ndarray:
             )
         result[start : start + 256] = levels
     return result
+
+
+def are_embeddings(values: Array) -> bool:
+    """Whether `values` are floats `[N, D]`. Whole numbers are more likely flattened images."""
+    values = as_array(values)
+    return values.ndim == 2 and jax.numpy.isdtype(values.dtype, "real floating")
+
+
+def as_embeddings(values: Array, name: str = "embeddings") -> np.ndarray:
+    """Returns `values` as finite float32 `[N, D]`."""
+    rows = np.asarray(values, np.float32)
+    if rows.ndim != 2 or not rows.shape[1]:
+        raise UserError(f"{name} must be shaped [N, D], but is {list(rows.shape)}.")
+    if not np.isfinite(rows).all():
+        raise UserError(f"{name} has NaN or infinite values. Repair or remove those rows.")
+    return rows
 
 
 def as_sets(sets: Array, name: str) -> Array:

@@ -41,6 +41,16 @@ class Scene(NamedTuple):
     helpers: Any
 
     @property
+    def indices(self) -> Indices:
+        """Each candidate's index in the pool, which in a run is the training set."""
+        return self.candidates.views.members
+
+    @property
+    def labeled_indices(self) -> Indices:
+        """Those of the labeled images, in the order of `labels`."""
+        return self.labeled.views.members
+
+    @property
     def model(self) -> Classifier:
         """The model with its weights, which a run has and a user's function has not."""
         assert isinstance(self.candidates.predict, Classifier)

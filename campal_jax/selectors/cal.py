@@ -36,6 +36,8 @@ def _crop_and_flip(flip: bool) -> Operator:
 class Cal(WithoutViews):
     """Judges the original with ten copies, which are mirrored only where training mirrors."""
 
+    requires = ("images",)
+
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """Ranks by `inconsistency`."""
         pool, copies = (

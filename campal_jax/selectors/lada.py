@@ -122,7 +122,7 @@ def _compiled_scores(look: LookAhead) -> Callable[[Any, Any], tuple[PerPair, Per
 class Lada(WithoutViews):
     """Its state is the queried pairs, as pool indices, with each one's layer and a."""
 
-    requires = ("stages", "fixed pool")
+    requires = ("stages", "fixed pool", "images")
 
     def choose(self, key: Key, scene: Scene, k: int, state: State) -> tuple[Indices, State]:
         """The best k/2 random pairs and, for an odd k, the most uncertain image that is left."""
@@ -139,8 +139,7 @@ class Lada(WithoutViews):
         best = top_k(values, k // 2)
         entropies[pairs[best]] = -np.inf
         rows = np.append(pairs[best], top_k(entropies, k % 2))
-        members = scene.candidates.views.members
-        new = {"pairs": members[pairs[best]], "layers": layers[best], "a": a[best]}
+        new = {"pairs": scene.indices[pairs[best]], "layers": layers[best], "a": a[best]}
         grown = {name: np.concatenate([state.get(name, x[:0]), x]) for name, x in new.items()}
         return rows, {**state, **grown}
 

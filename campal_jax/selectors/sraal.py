@@ -30,6 +30,8 @@ def soft_state(logits: Float[Array, "N K"]) -> Float[jax.Array, " N"]:
 class Sraal(WithoutViews):
     """The discriminator learns 0 for labeled images, and `soft_state` for the others."""
 
+    requires = ("images",)
+
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """The candidates with the discriminator's highest outputs."""
         labels = np.empty(0, int) if scene.labels is None else scene.labels

@@ -46,7 +46,7 @@ def ranks(scene: Scene, scanner: Scanner) -> Float[np.ndarray, " N"]:
 class TaVaal(WithoutViews):
     """VAAL, with sigmoid(r) as the condition."""
 
-    requires = ("ranker",)
+    requires = ("ranker", "images")
 
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """The candidates that look least labeled."""

@@ -3,16 +3,22 @@
 from collections.abc import Mapping
 from typing import Any
 
-from campal_jax.config.parsing import parse
+from campal_jax.config.parsing import changed, parse
+from campal_jax.config.recipes import recipe
 from campal_jax.config.schema import Model, Settings
 
 # Each key that a stored config may lack, with the value that does what was done without it.
 _ADDED_KEYS: dict[str, dict[str, Any]] = {
-    "strategy": {"cold_start": False, "random_every": 0, "near_duplicate": 1},
-    "learner": {"name": "auto"},
-    "model": {"weights": "", "resolution": 224, "finetune": 0},
-    "train": {"least_steps": 0, "head_rate": 1, "reflect": False},
+    "data": {"imbalance": 1, "options": {}},
+    "budget": {"initial_indices": ()},
+    "strategy": {"options": {}, "cold_start": False, "random_every": 0, "near_duplicate": 1},
+    "learner": {"name": "auto", "options": {}},
+    "annotator": {"name": "oracle", "noise": 0.1, "options": {}},
+    "model": {"options": {}, "weights": "", "resolution": 224, "finetune": 0},
+    "train": {"least_steps": 0, "head_rate": 1, "reflect": False}
+    | {"objective": "", "objective_options": {}, "optimizer_options": {}},
 }
+_WRAPPER_KEYS = ("cold_start", "random_every", "near_duplicate")
 
 
 def stored_settings(stored: Mapping[str, Any]) -> Settings:
@@ -20,6 +26,22 @@ def stored_settings(stored: Mapping[str, Any]) -> Settings:
     sections = {name: added | stored.get(name, {}) for name, added in _ADDED_KEYS.items()}
     model = vars(stored_model_settings(stored["model"]))
     return parse(Settings, {**stored, **sections, "model": model})
+
+
+def predates_learners(stored: Mapping[str, Any]) -> bool:
+    """Whether a run began before 0.4, when a strategy was both a learner and a selector."""
+    return stored.get("versions", {}).get("campal_jax", "").startswith(("0.1.", "0.2.", "0.3."))
+
+
+def as_begun(stored: Mapping[str, Any], settings: Settings) -> Settings:
+    """`settings` for going on with a run that began when `photos` did not wrap its selector."""
+    before = {key: _ADDED_KEYS["strategy"][key] for key in _WRAPPER_KEYS}
+    is_photos = all(
+        getattr(settings.strategy, x) == getattr(recipe("photos").strategy, x) for x in before
+    )
+    if is_photos and predates_learners(stored):
+        return changed(settings, {f"strategy.{key}": value for key, value in before.items()})
+    return settings
 
 
 def stored_model_settings(stored: Mapping[str, Any]) -> Model:

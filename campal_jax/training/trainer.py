@@ -54,6 +54,7 @@ class Trainer:
     backbone: Backbone
     config: schema.Train
     objective: Objective = dataclasses.field(default_factory=Objective)
+    optimizer: optimizers.OptimizerFactory | None = None  # A user's own.
     # XLA's CPU backend runs a convolution's gradient some 50 times slower inside a loop.
     fuse_steps: bool = dataclasses.field(default_factory=lambda: not device.on_cpu())
     cache: FeatureCache = dataclasses.field(default_factory=FeatureCache, compare=False)
@@ -73,18 +74,19 @@ class Trainer:
         return global_batch(self.config.batch_size)
 
     @property
-    def _views_per_step(self) -> int:
+    def views_per_step(self) -> int:
+        """How many images go through the net in one step."""
         return self.batch_size * self.objective.loss.views
 
     def num_steps(self, num_views: int) -> int:
         """The length of a training on `num_views` views in all."""
-        by_epochs = math.ceil(self.config.epochs * num_views / self._views_per_step)
+        by_epochs = math.ceil(self.config.epochs * num_views / self.views_per_step)
         return self.config.steps or max(by_epochs, self.config.least_steps)
 
     def untrained(self, pool: Images) -> Classifier:
         """The model before any label: the pretrained weights, or else none."""
         backbone, shape, variables = self.backbone, pool.shape[1:], {}
-        if backbone.checkpoint:
+        if backbone.is_pretrained:
             variables = initial_variables(backbone, shape, lambda: sample_of(pool))
         return Classifier(backbone, variables, shape, cache=self.cache)
 
@@ -136,7 +138,7 @@ class Trainer:
 
     def blocks(self, key: Key, examples: Examples) -> Iterator[tuple[Any, int]]:
         """Yields the images, targets and extras of several steps at once, and how many steps."""
-        views, per_step, devices = examples.views, self._views_per_step, len(hosts.devices())
+        views, per_step, devices = examples.views, self.views_per_step, len(hosts.devices())
         size = max(tile_size(views.images.shape[1:]) * hosts.count(), per_step)
         steps = size // per_step
         # Each device holds its part of every step. Padding keeps the shape that inference uses.
@@ -149,14 +151,20 @@ class Trainer:
             block = views.render(requests), Targets.of(views, examples.labels, requests), extras
             yield data_parallel.shard(block), steps
 
-    def _rules(self, done: Any) -> tuple[optax.GradientTransformation, ...]:
-        return optimizers.optimizer(self.config, done, bool(self.backbone.checkpoint)), optax.adam(
-            _HELPERS_RATE
-        )
+    def _rules(self, done: Any, total: Any) -> tuple[optax.GradientTransformation, ...]:
+        """The optimisers of the backbone and of the helpers, at the share `done` of all steps."""
+        config = self.config
+        if self.optimizer:
+            rule = self.optimizer(
+                lambda step: optimizers.learning_rate(config, (step + 0.5) / total)
+            )
+        else:
+            rule = optimizers.optimizer(config, done, self.backbone.is_pretrained)
+        return rule, optax.adam(_HELPERS_RATE)
 
     def _step(self, state: _State, key: Key, total: jax.Array, frozen: Any, block: Any) -> _State:
         """One update on one device, from that device's part of the block."""
-        size = self._views_per_step // lax.axis_size(sharding.AXIS)
+        size = self.views_per_step // lax.axis_size(sharding.AXIS)
         start = state.step % (len(block[0]) // size) * size
         rows = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), block)
         key, done = jax.random.fold_in(key, state.step), (state.step + 0.5) / total
@@ -170,7 +178,9 @@ class Trainer:
         (loss, updated), gradients = jax.value_and_grad(objective, has_aux=True)(state.weights)
         loss, gradients = lax.pmean((loss, gradients), sharding.AXIS)
         updated, _ = self.backbone.split(updated)
-        each = zip(self._rules(done), gradients, state.optimizers, state.weights, strict=True)
+        each = zip(
+            self._rules(done, total), gradients, state.optimizers, state.weights, strict=True
+        )
         updates, states = zip(*(rule.update(*arguments) for rule, *arguments in each), strict=True)
         weights = optax.apply_updates(state.weights, updates)
         health = state.health + loss + optax.tree.sum(updates)
@@ -180,13 +190,15 @@ class Trainer:
         self, key: Key, done: jax.Array, images: jax.Array, targets: Targets, extras: Any
     ) -> Batch:
         image_keys = data_parallel.example_keys(key, images)
-        shift = round(self.config.shift * min(images.shape[1:3]))
-        move = functools.partial(
-            jitter, shift=shift, flip=self.config.flip, reflect=self.config.reflect
-        )
+        if images.ndim == 4:  # Embeddings can be neither shifted nor mirrored.
+            shift = round(self.config.shift * min(images.shape[1:3]))
+            move = functools.partial(
+                jitter, shift=shift, flip=self.config.flip, reflect=self.config.reflect
+            )
+            images = jax.vmap(move)(image_keys, images)
         dense = targets.dense(self.backbone.num_classes)
         soft = optax.smooth_labels(dense, self.config.label_smoothing)
-        return Batch(jax.vmap(move)(image_keys, images), soft, image_keys, done, extras)
+        return Batch(images, soft, image_keys, done, extras)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -195,7 +207,7 @@ def _initial_state(trainer: Trainer, key: Key, sample: Images, start: Any, froze
     net = Net(trainer.backbone, merged(frozen, statistics), key)
     helpers = trainer.objective.init_helpers(keys.derive(key, "helpers"), net, sample)
     weights = statistics.pop("params"), helpers
-    first, second = (rule.init(x) for rule, x in zip(trainer._rules(0.0), weights, strict=True))
+    first, second = (rule.init(x) for rule, x in zip(trainer._rules(0.0, 1), weights, strict=True))
     return _State(jnp.int32(0), weights, (first, second), statistics, jnp.float32(0))
 
 
@@ -207,7 +219,7 @@ def _advance(trainer: Trainer) -> Callable[[_State, Any, Any], _State]:
         key, total, frozen = jax.random.wrap_key_data(shared[0]), *shared[1:]
         if not trainer.fuse_steps:
             return trainer._step(state, key, total, frozen, block)
-        steps = len(block[0]) * lax.axis_size(sharding.AXIS) // trainer._views_per_step
+        steps = len(block[0]) * lax.axis_size(sharding.AXIS) // trainer.views_per_step
         left = jnp.minimum(steps, total - state.step)
         return lax.fori_loop(
             0, left, lambda _, s: trainer._step(s, key, total, frozen, block), state
@@ -220,5 +232,5 @@ def _check_loss(state: _State) -> None:
     if not np.isfinite(np.asarray(state.health)):
         raise UserError(
             f"The training loss became NaN or infinite by step {np.asarray(state.step)}. "
-            "Lower train.learning_rate and start again in a new workdir."
+            "Lower train.learning_rate, and start again."
         )

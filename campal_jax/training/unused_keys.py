@@ -5,6 +5,8 @@ from campal_jax.config.recipes import recipe
 from campal_jax.config.schema import Settings
 from campal_jax.models import FastNet, Published, build_backbone
 
+_SGD_KEYS = ("train.momentum", "train.nesterov", "train.weight_decay")
+
 
 def unused_settings(settings: Settings, in_project: bool = False) -> list[str]:
     """A line for each reason why some keys, which were changed from their defaults, do nothing."""
@@ -12,10 +14,12 @@ def unused_settings(settings: Settings, in_project: bool = False) -> list[str]:
     backbone = build_backbone(model, 2)
     has_widths = ":" in model.name or isinstance(backbone, FastNet)
     reasons = [
-        (backbone.is_frozen, ("train.",), f"{model.name} is frozen"),
+        (backbone.is_frozen, ("train",), f"{model.name} is frozen"),
         (not isinstance(backbone, Published), ("model.resolution",), f"{model.name} never resizes"),
         (not has_widths, ("model.widths",), f"{model.name} has fixed widths"),
         (train.steps > 0, ("train.epochs", "train.least_steps"), "train.steps is above 0"),
+        (":" in train.optimizer, _SGD_KEYS, "the optimizer is your own"),
+        (bool(settings.budget.initial_indices), ("budget.initial",), "initial_indices is set"),
         (train.optimizer != "muon", ("train.head_rate",), "the optimizer is not Muon"),
         (
             not any(settings.augment.labeled_strengths),
@@ -32,6 +36,6 @@ def unused_settings(settings: Settings, in_project: bool = False) -> list[str]:
     ]
     return [
         f"No effect, since {reason}: {', '.join(found)}."
-        for applies, prefixes, reason in reasons
-        if applies and (found := [key for key in keys if key.startswith(prefixes)])
+        for applies, names, reason in reasons
+        if applies and (found := [key for key in keys if {key, key.split(".")[0]} & set(names)])
     ]

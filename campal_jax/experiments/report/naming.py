@@ -5,7 +5,7 @@ from typing import Any
 
 from campal_jax.config.controls import learner_name
 from campal_jax.config.parsing import changed, values_of
-from campal_jax.config.schema import Settings
+from campal_jax.config.schema import Options, Settings
 from campal_jax.experiments.report.study import Arm
 
 SEARCHED = (1, 2, 3, 4)
@@ -21,6 +21,7 @@ _TITLES = {
 _IN_THE_METHOD = (
     "strategy.name",
     "strategy.aggregation",
+    "strategy.options",
     "learner.",
     "augment.labeled_strengths",
     "augment.unlabeled_strengths",
@@ -34,13 +35,20 @@ def strategy_title(settings: Settings) -> str:
 
 def method_name(settings: Settings) -> str:
     """The strategy, the pools that have views (LA labeled, UA unlabeled), and the aggregation."""
-    augment, name = settings.augment, strategy_title(settings)
+    augment, learner = settings.augment, settings.learner
+    name = strategy_title(settings) + _bracketed(settings.strategy.options)
     for pool, strengths in (("LA", augment.labeled_strengths), ("UA", augment.unlabeled_strengths)):
         if any(strengths):
             name += f" + {pool}" + ("" if strengths == SEARCHED else f" {as_typed(strengths)}")
     if (aggregation := settings.strategy.aggregation) != "auto":
         name += f" ({aggregation.upper()})"
-    return name if has_usual_learner(settings) else f"{name}, learner {settings.learner.name}"
+    if learner.options or not has_usual_learner(settings):
+        name += f", learner {learner.name}{_bracketed(learner.options)}"
+    return name
+
+
+def _bracketed(options: Options) -> str:
+    return f"({as_typed(options)})" if options else ""
 
 
 def has_usual_learner(settings: Settings) -> bool:
@@ -50,6 +58,8 @@ def has_usual_learner(settings: Settings) -> bool:
 
 def as_typed(value: Any) -> str:
     """A config value as on the command line."""
+    if isinstance(value, Options):
+        return ", ".join(f"{name}={as_typed(x)}" for name, x in sorted(value.items()))
     return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
 
 
@@ -66,18 +76,25 @@ def name_arms(arms: list[Arm]) -> dict[str, Any]:
     taken: collections.Counter[str] = collections.Counter()
     for arm, own in zip(arms, values, strict=True):
         unusual = [
-            f"{key.partition('.')[2]}={_shortened(as_typed(value))}"
+            _described(key, value)
             for key, value in own.items()
-            if value != usual[key] or key in varied
+            if value not in ("", (), {})
+            and (value != usual[key] or key in varied or "options" in key)
         ]
         name = ", ".join([method_name(arm.settings), *unusual])
+        if given := next(filter(None, (run.config.get("name") for run in arm.runs.values())), ""):
+            name = f"{given}: {name}"
         taken[name] += 1
         arm.name = name if taken[name] == 1 else f"{name} #{taken[name]}"
     return {key: value for key, value in usual.items() if key not in varied}
 
 
-def _shortened(text: str) -> str:
-    return text if len(text) <= 40 else f"{text[:37]}..."
+def _described(key: str, value: Any) -> str:
+    section, _, name = key.partition(".")
+    if isinstance(value, Options):
+        return f"{section if name == 'options' else name.partition('_')[0]}{_bracketed(value)}"
+    text = as_typed(value)
+    return f"{section if name == 'name' else name}={text if len(text) <= 40 else text[:37] + '...'}"
 
 
 def _other_values(settings: Settings) -> dict[str, Any]:

@@ -41,6 +41,7 @@ def published(arm: Arm) -> dict[int, Figure]:
     run, augment = next(iter(arm.runs.values())), arm.settings.augment
     data, pools = run.settings.data.name, (augment.labeled_strengths, augment.unlabeled_strengths)
     is_whole = _SIZES.get(data) == (run.config["pool_size"], run.config["test_size"])
+    is_whole &= arm.settings.annotator.name == "oracle" and not arm.settings.train.objective
     if not is_whole or not has_usual_learner(arm.settings) or not set(pools) <= {SEARCHED, (0,)}:
         return {}
     strategy = arm.settings.strategy

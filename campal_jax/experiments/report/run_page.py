@@ -21,7 +21,7 @@ _LARGEST_THUMBNAIL, SHOWN_PICKS = 64, 6
 
 def view_sheet(query: Query) -> bytes:
     """A PNG with a row for each of the first picks: the original, set apart, and its views."""
-    if (pool := query.views) is None:
+    if (pool := query.views) is None or len(pool.images.shape) == 2:
         return b""
     shown, strength = query.indices[:SHOWN_PICKS], query.search.strength
     rows = np.searchsorted(pool.members, shown[np.isin(shown, pool.members)])

@@ -14,7 +14,7 @@ from campal_jax.config.schema import Settings
 from campal_jax.errors import UserError
 from campal_jax.methods import SELECTORS, named_selector
 from campal_jax.storage import records
-from campal_jax.storage.migrations import stored_settings
+from campal_jax.storage.migrations import predates_learners, stored_settings
 from campal_jax.storage.records import Metrics, Record
 
 ENOUGH_SEEDS = 3
@@ -98,6 +98,11 @@ def read_study(root: Path) -> tuple[list[Panel], list[str]]:
         if not run.finished:
             done, cycles = len(run.history), run.settings.budget.cycles
             notes.append(f"{run.name} is unfinished: {done} of {cycles} cycles.")
+        if ":" in run.settings.strategy.name and predates_learners(run.config):
+            notes.append(
+                f"{run.name} predates learner.name. If its strategy changed the training, the "
+                "control here does not share that, and their difference is not that of selection."
+            )
         if run.history:
             arms = grouped.setdefault(run.config["data_fingerprint"], {})
             seeds = arms.setdefault(in_effect(run.settings), {})
@@ -139,7 +144,7 @@ def in_effect(settings: Settings) -> Settings:
     strategy, control = settings.strategy, control_of(settings)
     has_views = any(settings.augment.unlabeled_strengths)
     # A user's own strategy stays as it is named: reading a folder must not import code.
-    if strategy.name in SELECTORS:
+    if strategy.name in (*SELECTORS, "replay"):
         selector = named_selector(strategy)
         strategy = dataclasses.replace(strategy, aggregation=selector.aggregation)
         has_views &= selector.takes_views
@@ -167,4 +172,7 @@ def _panel(arms: list[Arm]) -> Panel:
             default=None,
         )
     run = next(iter(arms[0].runs.values()))
-    return Panel(Path(run.settings.data.path).name or run.settings.data.name, run.config, arms)
+    data = run.settings.data
+    details = [f"{name}={value}" for name, value in sorted(data.options.items())]
+    details += [f"imbalance {data.imbalance:g}"] if data.imbalance > 1 else []
+    return Panel(", ".join([Path(data.path).name or data.name, *details]), run.config, arms)
