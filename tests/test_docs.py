@@ -6,8 +6,10 @@ import pytest
 
 import campal_jax
 from campal_jax.config import parsing
+from campal_jax.config.parsing import typed_options
 from campal_jax.config.recipes import recipe
-from tests.support import ROOT, run, tiny_config
+from campal_jax.main import main
+from tests.support import ROOT, read_metrics, tiny_flags
 
 
 def text_of(page):
@@ -33,13 +35,13 @@ def test_the_labelling_example_runs(project, truth, tmp_path, monkeypatch):
     assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 61
 
 
-@pytest.mark.parametrize("flag", re.findall(r"^`--config\.(.*)`$", text_of("extending.md"), re.M))
+@pytest.mark.parametrize("flag", re.findall(r"^`(--config\..*)`$", text_of("extending.md"), re.M))
 def test_each_piece_of_ones_own_runs(flag, npz, tmp_path, monkeypatch):
     (tmp_path / "mine.py").write_text(examples("extending.md"))
     monkeypatch.syspath_prepend(tmp_path)
-    key, value = flag.split("=")
-    config = tiny_config(npz, {key: value, "budget.cycles": 2, "train.steps": 3})
-    assert run(config, tmp_path / "run")[-1]["num_labeled"] == 17
+    flags = tiny_flags(npz, tmp_path, {"augment.labeled_strengths": 1})
+    assert main([*flags, "--config.budget.cycles=2", "--config.train.steps=3", *flag.split()]) == 0
+    assert read_metrics(tmp_path)[-1]["num_labeled"] == 17
 
 
 def test_the_reference_has_every_name_with_its_parameters():
@@ -70,5 +72,6 @@ def test_every_config_key_is_listed_with_its_value():
     table = text.split("## Config keys")[1].split("##")[0]
     listed = dict(re.findall(r"^\| `([\w.]+)` \| ?([^|]*?) ?\|", table, re.M))
     assert list(listed) == list(parsing.flatten(dataclasses.asdict(recipe())))
+    listed = typed_options(listed)
     del listed["augment.operators"]
     assert parsing.changed(recipe(), listed) == recipe()

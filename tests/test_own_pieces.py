@@ -139,6 +139,17 @@ class Keeping(campal_jax.Learner):
         return plain, {"count": self.count}
 
 
+class OnlyFirstClass(campal_jax.Learner):
+    def examples(self, key, plain, state):
+        return plain.take(np.flatnonzero(plain.labels == 0)), state
+
+
+def test_a_learner_chooses_its_examples():
+    model = tiny_learner(PLAIN | {"learner.name": OWN + "OnlyFirstClass"}).fit(KEY, POOL, {}).model
+    assert not model(IMAGES[::3]).logits.argmax(-1).any()
+    assert np.mean(model(IMAGES).logits.argmax(-1) == DATA["y_train"]) < 0.5
+
+
 def some_stripes(data, train):
     return stripes(train)
 

@@ -1,8 +1,8 @@
 """k-means, and how typical each point is of its cluster."""
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy import sparse
 
 from campal_jax.acquire.distances import Embeddings
 from campal_jax.acquire.nearest import closest
@@ -29,7 +29,7 @@ def k_means(rng: np.random.Generator, points: Points, k: int) -> Indices:
         before, clusters = clusters, closest(sets, Embeddings(centers[:, None]), block_views=128)
         if (clusters == before).all():
             break
-        members = sparse.csr_array(
+        members = scipy.sparse.csr_array(
             (np.ones(len(rows), np.float32), (clusters, rows)), (k, len(rows))
         )
         sizes = np.bincount(clusters, minlength=k)[:, None]

@@ -70,7 +70,7 @@ class Embeddings(NamedTuple):
 
 
 class Block(NamedTuple):
-    """The far side of many distances, prepared once.
+    """The second operand of many set distances, with what they share computed once.
 
     Its samples lie on the last axis but one of `views`, so that both minima run over whole vectors.
     """

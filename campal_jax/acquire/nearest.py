@@ -23,7 +23,7 @@ def _narrowed(views: int, sets: Embeddings) -> int:
 
 
 class References:
-    """A growing list of samples of `source`, and how many of them each candidate has met."""
+    """A growing list of centres from `source`, and how many each candidate was compared with."""
 
     def __init__(
         self, candidates: Embeddings, source: Embeddings, kind: str, block_views: int = BLOCK_VIEWS
@@ -39,11 +39,11 @@ class References:
         self._blocks: dict[int, tuple[int, Block]] = {}
 
     def stale(self, rows: Indices | int | slice = slice(None)) -> Bool[np.ndarray, "..."]:
-        """Whether each of `rows` has yet to meet some reference."""
+        """Whether the bound of each of `rows` still leaves out some centre."""
         return self._met[rows] < len(self.indices)
 
     def tighten(self, bounds: Bounds, rows: Indices, floors: Bounds | float) -> None:
-        """Lowers `bounds[rows]` until each has met every reference or fallen below its floor."""
+        """Lowers `bounds[rows]` until each is exact, or has fallen below its floor."""
         for start in range(0, len(self.indices), self._block_size):
             end = min(start + self._block_size, len(self.indices))
             due = (self._met[rows] >= start) & (self._met[rows] < end)

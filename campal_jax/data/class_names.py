@@ -1,6 +1,7 @@
 """When two names mean one class, and when a name means none. Data sets and projects agree on it."""
 
 import decimal
+import functools
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -15,6 +16,7 @@ _UNLABELED = re.compile(
 _MISSING = ("na", "nan", "nat", "null", "none", "missing", "undefined")
 
 
+@functools.lru_cache(2**14)
 def canonical(name: str) -> str:
     """What all spellings of a name share, whatever their case, spacing or number format.
 

@@ -154,11 +154,8 @@ class Experiment:
         """Runs and saves the cycles that `history` lacks, and adds each to it."""
         if records.is_finished(settings, history):
             return
-        root, store, state = (
-            jax.random.key(settings.seed),
-            self.store,
-            self.store.read_state(history),
-        )
+        root, store = jax.random.key(settings.seed), self.store
+        state = store.read_state(history)
         learner = build_learner(settings, len(dataset.class_names), self.cache)
         selector, annotate = build_selector(settings), build_annotator(settings.annotator)
         pool = Pool(device.put_if_fits(dataset.x_train), withheld=dataset.withheld)
@@ -210,12 +207,11 @@ class Experiment:
 def _first_query(
     key: Key, settings: Settings, learner: Learner, selector: Selector, pool: Pool
 ) -> Indices:
-    budget = settings.budget
+    """The first images to label: the given ones, the selector's own, or a uniform draw."""
+    budget, strategy = settings.budget, settings.strategy
     if budget.initial_indices:
         return np.array(budget.initial_indices)
-    if isinstance(selector, Replay) or (
-        settings.strategy.cold_start and settings.strategy.name != "random"
-    ):
+    if isinstance(selector, Replay) or (strategy.cold_start and strategy.name != "random"):
         return cycle(key, learner, selector, pool, {}, budget.initial)[1].indices
     # No strategy has a say in these, so that runs with one seed are paired.
     return keys.generator(key).permutation(pool.unlabeled)[: budget.initial]

@@ -52,7 +52,7 @@ class Store(Record):
             yield
 
     def _begun(self) -> dict[str, Any] | None:
-        """The run's `config.json`. An attempt that finished no cycle binds the workdir to nothing."""
+        """The run's `config.json`. An attempt that finished no cycle counts for nothing."""
         stored = self.read_config()
         return stored if self.read(METRICS) else None
 

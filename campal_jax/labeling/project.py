@@ -71,7 +71,7 @@ class Project:
             session.setup.save(self.workdir)
             contents = questions.question_files(session.folder, asked + new, log)
             for name, content in contents.items():
-                files.write_whole(self.workdir / name, content)
+                session.write(self.workdir / name, content)
         if not asked + new:
             self._say("Every image is labeled or skipped, so there is nothing left to ask.")
         else:
@@ -156,7 +156,7 @@ class Project:
                 self._report(folder.left_out() + folder.notes(model.scale))
             rows = predictions.predict_folder(model, folder, session.log.labels)
         if path:
-            files.write_whole(path, predictions.table_bytes(rows, folder, path))
+            session.write(path, predictions.table_bytes(rows, folder, path))
             self._say(f"Wrote {len(rows):,} predictions to {out}.")
         return rows
 

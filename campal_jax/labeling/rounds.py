@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import scipy
 
 from campal_jax.config.schema import Settings
 from campal_jax.cycle import cycle, cycle_key
@@ -95,9 +96,7 @@ class Round:
                 likeliest
             )
             right += int(np.sum(found == pool.labels[held]))
-        from scipy import stats  # It takes a second, which the other commands need not wait for.
-
-        low, high = stats.binomtest(right, len(places)).proportion_ci(method="wilson")
+        low, high = scipy.stats.binomtest(right, len(places)).proportion_ci(method="wilson")
         return Estimate(right / len(places), float(low), float(high), len(places))
 
     @functools.cached_property

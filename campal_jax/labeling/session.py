@@ -1,5 +1,6 @@
 """A project as one command finds it, while that command holds the lock."""
 
+import hashlib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from campal_jax.labeling.log import Log, Question
 from campal_jax.labeling.rounds import Round
 from campal_jax.labeling.setup import Setup
 from campal_jax.models.feature_cache import FeatureCache
+from campal_jax.storage import files
 from campal_jax.storage.files import PathLike, as_path
 
 
@@ -48,9 +50,20 @@ class Session(NamedTuple):
         except UserError as error:
             raise UserError(f"Nothing was taken from {file}. {error}") from None
 
+    def write(self, path: Path, content: bytes) -> None:
+        """Writes a file for the person, and notes its hash so that `protect` need not parse it."""
+        files.write_whole(path, content)
+        files.write_cache(self._hash_file(path), hashlib.sha256(content).digest())
+
+    def _hash_file(self, path: Path) -> Path:
+        return self.log.path.parent / "cache" / f"{path.name}.sha256"
+
     def protect(self, sheet: Path) -> None:
         """Refuses to write over `sheet` if it has answers typed into it that were never taken."""
         if not sheet.exists():
+            return
+        known = self._hash_file(sheet)
+        if known.exists() and known.read_bytes() == hashlib.sha256(sheet.read_bytes()).digest():
             return
         try:
             given = answers.from_file(sheet, self.folder, self.log, Classes(self.log.classes))

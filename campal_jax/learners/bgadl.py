@@ -45,7 +45,7 @@ class VaeGan(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class JointTraining(Objective):
-    """The four players' losses as one sum, in which each reaches its own player's weights only."""
+    """The losses of the four nets as one sum, with stopped gradients between them."""
 
     def init_helpers(self, key: Key, net: Net, images: Images) -> Any:
         """A new `VaeGan`."""
@@ -100,7 +100,7 @@ def reconstruct(helpers: Any, views: PoolViews, labels: Indices, num_classes: in
 
 
 class Bgadl(Learner):
-    """Its state is the reconstruction of each image that was queried, in their order."""
+    """Trains with a VAE-ACGAN. Its state holds a reconstruction of each queried image."""
 
     objective = JointTraining(dropout=WithDropout.objective.dropout)
     requires = ("stages", "fixed pool", "images")

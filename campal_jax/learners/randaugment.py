@@ -3,7 +3,7 @@
 import dataclasses
 
 import numpy as np
-from scipy import special
+import scipy
 
 from campal_jax.augment.policy import MAGNITUDES, randaugment
 from campal_jax.augment.search import Search
@@ -42,7 +42,7 @@ def tune(
             probe = trainer.fit(keys.derive(key, "probe"), examples, trainer.config.probe_fraction)
         logits = Scanner(probe.model, views(policy, held)).originals().logits
         return float(
-            -special.log_softmax(logits, -1)[np.arange(len(held)), pool.labels[held]].mean()
+            -scipy.special.log_softmax(logits, -1)[np.arange(len(held)), pool.labels[held]].mean()
         )
 
     fixed = set(augment.labeled_strengths) - {0} if _is_fixed(augment.labeled_strengths) else ()

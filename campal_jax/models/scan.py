@@ -17,7 +17,7 @@ from campal_jax.types import Images, Indices, Outputs, Predict
 
 @dataclasses.dataclass(frozen=True)
 class Scanner:
-    """A model and the views that it looks at. No more than a tile of views exists at a time."""
+    """Batched inference of a model over a pool's views. Only one tile exists at a time."""
 
     predict: Predict
     views: PoolViews
@@ -36,7 +36,7 @@ class Scanner:
 
     @property
     def least_batch(self) -> int:
-        """The fewest views that are worth a call."""
+        """The smallest batch that wastes no work on padding."""
         return self.predict.least_batch if isinstance(self.predict, Classifier) else self.batch_size
 
     def each(
@@ -45,7 +45,7 @@ class Scanner:
         requests: Requests,
         on_done: Callable[[int], object],
     ) -> Any:
-        """`reduce` of the outputs of single views, with a row for each request."""
+        """Classifies the requested views, and returns `reduce(outputs)` with a row for each."""
 
         def scan(tile: Indices) -> Any:
             outputs = self._classify(requests.take(tile))
@@ -55,14 +55,14 @@ class Scanner:
         return unless_broken(*tiling.map_tiles(scan, places, self.batch_size, on_done))
 
     def originals(self, reduce: Callable[[Outputs], Any] = lambda outputs: outputs) -> Any:
-        """`reduce` of the outputs of the images themselves, with a row for each."""
+        """Classifies the images without augmentation, and returns `reduce(outputs)`."""
         with progress.phase("inference"), progress.bar(len(self.views), "image") as bar:
             return self.each(reduce, Requests.grid(np.arange(len(self.views)), 0, 0), bar.update)
 
     def across_views(
         self, reduce: Callable[[Outputs, Requests], Any], rows: Indices, strengths: tuple[int, ...]
     ) -> Any:
-        """`reduce` of all views of each row at all strengths, given outputs `[N, S, V, ...]`."""
+        """Classifies all views of `rows` at all `strengths`. `reduce` gets `[N, S, V, ...]`."""
         shape = (len(strengths), self.views.augmenter.count(max(strengths)))
 
         def scan(tile: Indices) -> Any:

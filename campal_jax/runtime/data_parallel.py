@@ -46,7 +46,7 @@ def replicate(tree: T) -> T:
 
 
 def shard(part: T) -> T:
-    """All hosts' parts of some rows as one tree, in which each device holds an equal run."""
+    """Joins each host's `part` into global arrays, sharded along the leading axis."""
     if hosts.count() == 1:
         return sharding.shard(part)
     return jax.tree.map(lambda x: _across_hosts(x, hosts.count(), AXIS), sharding.shard(part))

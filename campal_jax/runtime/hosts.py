@@ -1,7 +1,7 @@
 """Several hosts on one run, through `jax.distributed`.
 
 Every host holds the data and runs the same Python. They share out tiles and batches, and exchange
-every result that steers that Python, so they never part ways over a difference in rounding.
+every result that steers that Python, so they never diverge over a difference in rounding.
 """
 
 import contextlib
@@ -42,7 +42,7 @@ def connect(coordinator: str | None, num_hosts: int | None, host_id: int | None)
 
 @contextlib.contextmanager
 def together(shared: bool = True) -> Iterator[None]:
-    """Inside, the hosts share the work and so must all make the same calls. Outside, none does."""
+    """Shards the work inside the block over all hosts, which must all make the same calls."""
     token = _together.set(shared)
     try:
         yield
@@ -56,19 +56,19 @@ def count() -> int:
 
 
 def index() -> int:
-    """This host's place among them. The first reads and writes the files."""
+    """This host's rank. The first reads and writes the files."""
     return jax.process_index() if _together.get() else 0
 
 
 def devices() -> tuple[jax.Device, ...]:
-    """The devices of all of them, host by host."""
+    """The devices of all hosts that share the work, in the order of their ranks."""
     if count() == 1:
         return tuple(jax.local_devices())
     return tuple(device for host in range(count()) for device in jax.local_devices(host))
 
 
 def own_part(rows: np.ndarray) -> np.ndarray:
-    """This host's run of `rows`, which the host count divides."""
+    """This host's shard of `rows`, which the host count divides."""
     return np.split(rows, count())[index()]
 
 

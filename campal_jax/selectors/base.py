@@ -52,7 +52,7 @@ class Scene(NamedTuple):
 
     @property
     def model(self) -> Classifier:
-        """The model with its weights, which a run has and a user's function has not."""
+        """The trained model with its weights. Under `campal_jax.select` there is none."""
         assert isinstance(self.candidates.predict, Classifier)
         return self.candidates.predict
 
@@ -69,7 +69,7 @@ class Scene(NamedTuple):
         return unit_norm(np.concatenate([scanner.originals().features for scanner in scanners]))
 
     def collect(self, scanner: Scanner, reduce: Callable[[Outputs], Any]) -> Any:
-        """`reduce` of the outputs `[N, V, ...]` of all views of all of a scanner's images."""
+        """Classifies all views of a pool, and returns `reduce` of the outputs `[N, V, ...]`."""
         rows = np.arange(len(scanner.views))
         with progress.phase("inference"):
             return scanner.across_views(

@@ -64,7 +64,7 @@ class ByScore(ByViewScores):
 
     @property
     def in_logs(self) -> bool:
-        """The built-in scores are, so that they never tie for being small."""
+        """True for the built-in scores, whose values would underflow and tie."""
         return self.score in scores.LOGARITHMS
 
     def scorer(self, key: Key, scene: Scene) -> Callable[[Outputs], scores.Scores]:

@@ -50,7 +50,7 @@ class LookAhead:
     layer: int
 
     def maps(self, variables: Any, pairs: tuple[Images, Images]) -> list[jax.Array]:
-        """What the policy reads."""
+        """The feature maps of both images at the mixing layer."""
         up_to = nn.apply(lambda net, x: net.maps(x, False, self.layer + 1)[-1], self.backbone)
         return [up_to(variables, images) for images in pairs]
 
@@ -85,7 +85,7 @@ class LookAhead:
         )
 
     def score(self, key: Key, policy: Any, scene: Scene, pairs: Indices) -> tuple[Any, Any]:
-        """The entropy and the a of each of `pairs`."""
+        """The entropy of each pair's mix, and the Beta parameter that the policy gives it."""
         views, shared = (
             scene.candidates.views,
             sharding.replicate((policy, scene.model.variables, key)),
@@ -120,7 +120,7 @@ def _compiled_scores(look: LookAhead) -> Callable[[Any, Any], tuple[PerPair, Per
 
 
 class Lada(WithoutViews):
-    """Its state is the queried pairs, as pool indices, with each one's layer and a."""
+    """Queries pairs. Its state lists them as pool indices, with each one's layer and Beta a."""
 
     requires = ("stages", "fixed pool", "images")
 

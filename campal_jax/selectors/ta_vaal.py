@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import scipy
 from jaxtyping import Float
-from scipy import special
 
 from campal_jax.acquire.ranking import top_k
 from campal_jax.models import Backbone
@@ -52,7 +52,7 @@ class TaVaal(WithoutViews):
         """The candidates that look least labeled."""
 
         def pool(scanner: Scanner, state: int) -> AnnotatedPool:
-            r = special.expit(ranks(scene, scanner))[:, None]
+            r = scipy.special.expit(ranks(scene, scanner))[:, None]
             return AnnotatedPool(scanner.views, Annotations(np.full(len(r), state), r, r[:, :0]))
 
         labeled, candidates = pool(scene.labeled, 0), pool(scene.candidates, 1)

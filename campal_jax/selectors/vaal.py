@@ -81,7 +81,7 @@ class Vaal:
         }
 
     def __call__(self, weights: Any, _: None, row_keys: Key, pools: Any) -> jax.Array:
-        """Both players' losses on a batch of each pool. Each reaches its own weights only."""
+        """The VAE's and the discriminator's losses on both pools, each for its own weights."""
         images, annotations = jax.tree.map(lambda *parts: jnp.concatenate(parts), *pools)
         posterior: Any = self._encoder.apply(weights["encoder"], images / 255)
         shape = (len(pools), posterior.mean.shape[1])

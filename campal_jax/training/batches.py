@@ -1,5 +1,6 @@
 """What training sees, and in which order."""
 
+import copy
 import dataclasses
 import itertools
 import math
@@ -52,8 +53,14 @@ class Examples:
 
     @property
     def stretch(self) -> float:
-        """How much longer than configured the training is."""
+        """A factor on the configured number of steps."""
         return 1.0
+
+    def take(self, rows: Indices) -> "Examples":
+        """The examples of the labeled images at `rows`, which may repeat."""
+        views = copy.copy(self.views)
+        views.members = views.members[rows]
+        return dataclasses.replace(self, views=views, labels=self.labels[rows])
 
     def stream(
         self, key: Key, shape: tuple[int, int, int], fresh: bool

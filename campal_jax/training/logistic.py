@@ -4,7 +4,7 @@ import dataclasses
 from typing import Any
 
 import numpy as np
-from scipy import optimize, special
+import scipy
 
 from campal_jax.augment.losses import Targets
 from campal_jax.augment.views import Requests
@@ -34,11 +34,11 @@ def logistic_regression(features: Features, targets: Array, count: int) -> dict[
 
     def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
         weights = flat.reshape(shape)
-        log_p = special.log_softmax(inputs @ weights, axis=1)
+        log_p = scipy.special.log_softmax(inputs @ weights, axis=1)
         loss = np.sum(decay * weights**2) / 2 - np.sum(targets * log_p) / len(inputs)
         return loss, (decay * weights + inputs.T @ (np.exp(log_p) - targets) / len(inputs)).ravel()
 
-    found = optimize.minimize(
+    found = scipy.optimize.minimize(
         loss_and_gradient, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", tol=1e-7
     )
     weights = found.x.reshape(shape).astype(np.float32)

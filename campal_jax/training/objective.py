@@ -38,7 +38,7 @@ class Batch(NamedTuple):
     extras: Any
 
     def draw(self, purpose: str, sample: Callable[[Key], T]) -> T:
-        """`sample` for each image."""
+        """Calls `sample` with a key for each image, derived for this `purpose`."""
         return jax.vmap(lambda key: sample(keys.derive(key, purpose)))(self.keys)
 
 
@@ -50,7 +50,7 @@ class Net(NamedTuple):
     key: Key
 
     def apply(self, function: Callable[[Backbone], T]) -> tuple[T, Any]:
-        """`function` of the backbone, and BatchNorm's statistics after it."""
+        """Calls `function` on the bound backbone. Also returns the new BatchNorm statistics."""
         bound = nn.apply(function, self.backbone, mutable="batch_stats")
         return bound(self.variables, rngs={"dropout": self.key})
 
