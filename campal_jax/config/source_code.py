@@ -15,7 +15,7 @@ _LIBRARIES = (
     Path(__file__).parents[1],
 )
 # Their versions are recorded, and their code is no user's own.
-_OUR_DEPENDENCIES = ("optax", "flax", "jax")
+_VERSIONED = ("campal_jax", "optax", "flax", "jax")
 
 
 def fingerprint(name: str) -> str:
@@ -25,7 +25,7 @@ def fingerprint(name: str) -> str:
     """
     module, _, attribute = name.partition(":")
     importlib.import_module(module)
-    if module.partition(".")[0] in _OUR_DEPENDENCIES:
+    if module.partition(".")[0] in _VERSIONED:
         parts = [name]
     elif _file_of(module):
         parts = list(_statements(module, {attribute.partition(".")[0]}, set()))

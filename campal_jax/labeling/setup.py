@@ -123,7 +123,7 @@ def scan(root: Path, cache: Path) -> Folder:
     index, earlier = cache / "entries.json", {}
     with contextlib.suppress(OSError, ValueError, TypeError):
         earlier = {
-            path: Entry(*fields)._replace(range=values and Range(*values))
+            path: Entry._make((*fields, values and Range(*values)))
             for path, (*fields, values) in json.loads(index.read_bytes()).items()
         }
     folder = Folder.scan(root, earlier)
