@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import campal_jax
 from campal_jax.errors import UserError
+from campal_jax.runtime.compilation_cache import shared_between_commands
 
 _EXAMPLES = """\
 examples:
@@ -130,4 +131,6 @@ if __name__ == "__main__":
     if os.name == "posix":
         _end_at_sigterm()
     sys.stdout.reconfigure(line_buffering=True, errors="backslashreplace")  # type: ignore[union-attr]
-    sys.exit(main())
+    with shared_between_commands():
+        status = main()
+    sys.exit(status)

@@ -88,8 +88,10 @@ def build_learner(
 
 def _objective(train: schema.Train) -> Objective:
     found: Any = resolve("train.objective", train.objective, {"": Objective})
-    if isinstance(found, type) or train.objective_options:
-        found = with_options("train.objective_options", found, train.objective_options)()
+    if isinstance(found, type):
+        found = instantiate("train.objective_options", found, train.objective_options)
+    elif train.objective_options:
+        raise UserError("train.objective_options need train.objective to name a class.")
     if not isinstance(found, Objective):
         raise UserError(f"train.objective must be a campal_jax.Objective, not {found!r}.")
     return found

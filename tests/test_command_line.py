@@ -1,4 +1,7 @@
 import configparser
+import contextlib
+import os
+from pathlib import Path
 
 import pytest
 
@@ -6,6 +9,7 @@ import campal_jax
 from campal_jax.config.loading import load_config
 from campal_jax.config.recipes import RECIPES, to_settings
 from campal_jax.main import main
+from campal_jax.runtime.compilation_cache import shared_between_commands
 from campal_jax.training.unused_keys import unused_settings
 from tests.support import ROOT, finish, python, read_metrics, tiny_flags
 
@@ -129,3 +133,21 @@ def test_keys_without_an_effect_are_named():
         "No effect, since dinov2_small is frozen: train.learning_rate.",
         "No effect, since dinov2_small has fixed widths: model.widths.",
     ]
+
+
+def test_only_a_command_that_ends_shares_its_compiled_code(tmp_path, monkeypatch):
+    def command():
+        monkeypatch.setattr(os, "environ", {"XDG_CACHE_HOME": str(tmp_path)})
+        return shared_between_commands()
+
+    def folder():
+        return Path(os.environ["JAX_COMPILATION_CACHE_DIR"])
+
+    with command():
+        (folder() / "whole").write_text("code")
+    with contextlib.suppress(KeyboardInterrupt), command():
+        (folder() / "cut").write_text("co")
+        raise KeyboardInterrupt
+    with command():
+        assert {path.name: path.read_text() for path in folder().iterdir()} == {"whole": "code"}
+    assert len(list(tmp_path.glob("campal_jax/compiled/*"))) == 1

@@ -159,6 +159,11 @@ STORIES = {
         sheet("copy.csv", "daisy", "daisy", "rose"),
         "rose",
     ),
+    "a sheet is filled further under another name": (
+        [sheet("a.csv", "daisy"), sheet("b.csv", "rose")],
+        sheet("copy.csv", "daisy", "rose"),
+        "rose",
+    ),
     "changed back in the same sheet": (
         [sheet("a.csv", "daisy", "daisy"), sheet("a.csv", "rose", "daisy")],
         sheet("a.csv", "daisy", "daisy"),
@@ -179,6 +184,12 @@ def test_the_latest_decision_stands(story, take, project, capsys):
         take(*file)
     assert labels_of(project)["a/x.png"] == label
     assert ("Kept a/x.png as rose, not daisy" in capsys.readouterr().out) == (label == "rose")
+
+
+def test_a_file_that_changed_nothing_undoes_nothing_when_taken_again(take, project, tmp_path):
+    for file in (sheet("a.csv", "daisy"), sheet("b.csv", "daisy"), sheet("c.csv", "rose")):
+        take(*file)
+    assert project.label(tmp_path / "b.csv") == 0
 
 
 def test_only_changed_and_confirmed_predictions_become_labels(project, truth, tmp_path):

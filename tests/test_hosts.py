@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import campal_jax
+from campal_jax.runtime import hosts
 from tests.support import finish, python, read_metrics, run, stripes, tiny_config, tiny_flags
 
 # Gentle SGD, because Muon at full rate magnifies a difference in rounding.
@@ -55,3 +56,16 @@ def test_a_refusal_on_the_first_host_stops_both(npz, tmp_path):
     for job in start_two(lambda _: tiny_flags(npz, tmp_path)):
         assert "would overwrite" in job.communicate(timeout=120)[0]
         assert job.returncode == 1
+
+
+@pytest.mark.parametrize(
+    ("size", "collectives"), [(0, 1), (2**16 - 8, 1), (2**16 - 7, 2), (10**7, 2)]
+)
+def test_a_message_of_any_length_takes_at_most_two_collectives(size, collectives, monkeypatch):
+    sent, message = [], np.random.default_rng(0).bytes(size)
+    exchange = "jax.experimental.multihost_utils.broadcast_one_to_all"
+    monkeypatch.setattr(exchange, lambda words: sent.append(words) or words)
+    assert hosts._broadcast(message) == message
+    assert len(sent) == collectives
+    monkeypatch.setattr(exchange, lambda words: sent.pop(0).reshape(words.shape))
+    assert hosts._broadcast(b"") == message

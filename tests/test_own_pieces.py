@@ -73,6 +73,22 @@ def test_the_control_of_a_papers_method_trains_as_that_does(name, npz):
     assert type(control) is type(ours) is not campal_jax.Learner
 
 
+class Scaled(campal_jax.Objective):
+    factor = 1.0
+
+    def classification(self, backbone, features, batch):
+        return self.factor * super().classification(backbone, features, batch)
+
+
+def test_objectives_that_differ_in_an_option_share_no_compiled_code():
+    def bias(factor):
+        changes = {"train.objective": OWN + "Scaled", "train.objective_options.factor": factor}
+        model = tiny_learner(PLAIN | changes | {"model.name": OWN + "Net"}).fit(KEY, POOL, {}).model
+        return model.variables["params"]["module"]["Dense_1"]["bias"]
+
+    assert (bias(1).any(), bias(0).any()) == (True, False)
+
+
 def signed(logits, sign=1, column=0):
     return sign * logits[..., column]
 

@@ -11,6 +11,7 @@ from scipy import special
 import campal_jax
 from campal_jax import UserError
 from campal_jax.methods import SELECTORS
+from campal_jax.models.checkpoint import Checkpoint
 from campal_jax.models.dinov2 import Dinov2Small
 from campal_jax.models.feature_cache import FeatureCache
 from campal_jax.training.logistic import logistic_regression
@@ -159,3 +160,18 @@ def test_an_objective_that_a_frozen_backbone_would_ignore_is_refused(folder, sma
     config = tiny_config(folder, small_backbone | {"learner.name": f"{__name__}:WithDoubled"})
     with pytest.raises(UserError, match="Doubled cannot take effect"):
         run(config, folder / "run")
+
+
+def test_the_check_for_the_hub_keeps_its_timeout_and_tries_again(tmp_path, monkeypatch):
+    timeouts = []
+
+    def fails_once(url, timeout):
+        timeouts.append(timeout)
+        if len(timeouts) == 1:
+            raise TimeoutError
+
+    (tmp_path / "weights").write_bytes(b"content")
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_ETAG_TIMEOUT", 77)
+    monkeypatch.setattr("huggingface_hub.get_hf_file_metadata", fails_once)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_: tmp_path / "weights")
+    assert (Checkpoint("some/net").file.content, timeouts) == (b"content", [77, 77])

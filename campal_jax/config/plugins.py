@@ -17,7 +17,8 @@ def resolve(what: str, name: str, built_in: Mapping[str, T]) -> T:
     if name in built_in:
         return built_in[name]
     if ":" not in name:
-        raise unknown(what, name, built_in)
+        error = unknown(what, name, filter(None, built_in))
+        raise UserError(f"{error} Or name your own, as package.module:name.")
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
@@ -35,7 +36,7 @@ def with_options(
     try:
         inspect.signature(function).bind(*[None] * positional, **options)
     except TypeError as error:
-        name = getattr(function, "__name__", "it")
+        name = getattr(function, "__name__", type(function).__name__)
         raise UserError(f"{what} do not fit {name}: {error}.") from None
     return _partial(function, options) if options else function
 
@@ -48,12 +49,13 @@ def _partial(function: Callable[..., T], options: Options) -> Callable[..., T]:
 def instantiate(what: str, kind: type[T], options: Options, **context: Any) -> T:
     """An instance that also has the attributes in `context`, which no subclass need pass on.
 
-    The options go to its constructor or, if it has none, replace attributes of its class.
+    The options go to its constructor or, if it has none of its own, replace class attributes.
     """
-    if kind.__init__ is not object.__init__:
+    base: Any = kind.__mro__[-2]
+    if kind.__init__ is not base.__init__:
         piece = with_options(what, kind, options)()
     else:
-        own = set(dir(kind)) - set(dir(kind.__mro__[-2]))
+        own = set(dir(kind)) - set(dir(base))
         own = {x for x in own if isinstance(getattr(kind, x), str | int | float | tuple | None)}
         if strays := options.keys() - own:
             raise UserError(

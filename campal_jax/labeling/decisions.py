@@ -3,8 +3,6 @@
 Exports and sheets grow, so each repeats what was answered before. That must not undo a correction.
 """
 
-import collections
-
 from campal_jax.labeling.answers import Given
 from campal_jax.labeling.log import Answer, Decision, Log
 from campal_jax.labeling.rows import iso, timestamp
@@ -12,11 +10,10 @@ from campal_jax.labeling.rows import iso, timestamp
 
 def new_decisions(given: Given, log: Log) -> list[Answer]:
     """The answers to add to the log, each with its time. A skip never takes a label away."""
-    # How many of this file's images each earlier file spoke of.
-    overlap = collections.Counter(
-        file for id_ in given.answers for file in {x.file for x in log.history.get(id_, ())}
-    )
     is_taken = bool(given.file) and given.source in log.sources
+    labels = log.labels
+    # A file of nothing but changes was written for them, and is no copy of an older one.
+    only_changes = all(labels.get(x.id, x.label) != x.label for x in given.answers.values())
 
     def is_new(answer: Answer, earlier: list[Decision]) -> bool:
         if not earlier:
@@ -29,10 +26,9 @@ def new_decisions(given: Given, log: Log) -> list[Answer]:
             return answer.label != earlier[-1].label
         if answer.time:
             return _is_later(answer, earlier)
-        # What it says is new if it differs from this file's last version, or else from that of
-        # the file which it is most likely a copy of.
-        base = max(reversed(earlier), key=lambda x: (x.file == given.file, overlap[x.file]))
-        return answer.label != base.label
+        if own := [x.label for x in earlier if x.file == given.file]:
+            return answer.label != own[-1]
+        return only_changes or all(x.label != answer.label for x in earlier)
 
     return [
         answer._replace(time=answer.time or iso(given.saved_ns / 1e9))

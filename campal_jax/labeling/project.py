@@ -100,8 +100,13 @@ class Project:
             session.setup.save(self.workdir)
             decisions = new_decisions(given, log)
             changed, before = log.changes(decisions), log.labels
-            if decisions or known.new:
-                origin = {"file": given.file, "source": given.source} if given.file else {}
+            # Also of a file that changes nothing, so that taking it again later cannot either.
+            origin = {"file": given.file, "source": given.source} if given.file else {}
+            if (
+                decisions
+                or known.new
+                or (origin and given.answers and given.source not in log.sources)
+            ):
                 log.add(classes=known.new, answers=decisions, **origin)
             self._report(given.notes)
             self._report([f"New class: {name}" for name in known.new])
@@ -202,7 +207,7 @@ class Project:
         if lost:
             self._say(
                 "An old answer never undoes a later one, nor a skip a label. To change a label "
-                "back, give its row in a new file of its own."
+                "back, give it in a new file that holds only such changes."
             )
         gone = (x.path for x in changed if x.id not in session.folder.paths)
         self._report(

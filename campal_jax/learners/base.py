@@ -62,12 +62,12 @@ class Learner:
                     f"train.objective would replace {type(objective).__name__}, the learner's own. "
                     "Drop it, or set learner.name=supervised."
                 )
-            objective = dataclasses.replace(given, dropout=x) if (x := objective.dropout) else given
+            objective = given.replace(dropout=given.dropout or objective.dropout)
         if self.trainer.config.loss == "consistency" and strength:
             if objective.loss != Loss():
                 raise UserError("train.loss=consistency would replace the objective's own loss.")
             loss = Loss(virtual_loss_of(augment), Augmenter.from_settings(augment).total)
-            objective = dataclasses.replace(objective, loss=loss)
+            objective = objective.replace(loss=loss)
         return dataclasses.replace(self.trainer, objective=objective)
 
     def choose_strength(self, key: Key, pool: Pool) -> tuple[schema.Augment, Search]:

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import re
+import time
 from pathlib import Path
 from typing import NamedTuple
 
@@ -84,8 +85,13 @@ def _locate(source: str) -> Path:
         # A copy on disk wins without asking the hub, so that a model never changes under a project.
         if isinstance(cached := hub.try_to_load_from_cache(source, WEIGHTS_FILE), str):
             return Path(cached)
-        # Without a network a download retries for half a minute, so ask once first.
-        hub.get_hf_file_metadata(hub.hf_hub_url(source, WEIGHTS_FILE), timeout=10)
+        # Without a network a download retries for half a minute, so ask twice first.
+        url, timeout = hub.hf_hub_url(source, WEIGHTS_FILE), hub.constants.HF_HUB_ETAG_TIMEOUT
+        try:
+            hub.get_hf_file_metadata(url, timeout=timeout)
+        except Exception:
+            time.sleep(1)
+            hub.get_hf_file_metadata(url, timeout=timeout)
         return Path(hub.hf_hub_download(source, WEIGHTS_FILE))
     except Exception as error:  # Its errors and its HTTP client's share no base class.
         raise UserError(

@@ -30,10 +30,12 @@ class Plain(Backbone):
         modes = {"train": train, "training": train, "deterministic": not train}
         taken = modes.keys() & inspect.signature(type(self.module).__call__).parameters
         outputs = output_arrays(self.module(images, **{x: modes[x] for x in taken}), len(images))
-        if len(outputs) < 2 or not (self.is_frozen or outputs[0].shape[1] == self.num_classes):
+        if len(outputs) < 2:
+            raise UserError(f"{self.config.name} must return features too: (logits, features).")
+        if not self.is_frozen and (count := outputs[0].shape[1]) != self.num_classes:
             raise UserError(
-                f"{self.config.name} must return (logits, features) with {self.num_classes} "
-                "logits. Give it a field num_classes, which is then filled in."
+                f"{self.config.name} returns {count} logits for {self.num_classes} classes. Give "
+                "it a field num_classes, which is then filled in."
             )
         self.last.logits, self.last.features = outputs
         return [self.last.features]

@@ -18,7 +18,7 @@ from campal_jax.errors import UserError
 
 T = TypeVar("T")
 _together = contextvars.ContextVar("together", default=False)
-# One size for all messages, so that one compiled exchange serves them.
+# Messages are padded to this size or a larger power of two, so that few exchanges get compiled.
 _MESSAGE_BYTES = 2**16
 
 
@@ -101,9 +101,14 @@ def from_first(function: Callable[[], T]) -> T:
 
 
 def _broadcast(message: bytes) -> bytes:
-    sent, received = len(message).to_bytes(8) + message, bytearray()
-    while not received or len(received) < 8 + int.from_bytes(received[:8]):
-        piece = sent[len(received) :][:_MESSAGE_BYTES].ljust(_MESSAGE_BYTES, b"\0")
-        words = multihost_utils.broadcast_one_to_all(np.frombuffer(piece, np.uint32))
-        received += words.tobytes()
-    return bytes(received[8:][: int.from_bytes(received[:8])])
+    """The first host's `message`, in one collective or, if it is long, in two."""
+
+    def exchange(content: bytes, size: int) -> bytes:
+        words = np.frombuffer(content[:size].ljust(size, b"\0"), np.uint32)
+        return multihost_utils.broadcast_one_to_all(words).tobytes()
+
+    sent = len(message).to_bytes(8) + message
+    received = exchange(sent, _MESSAGE_BYTES)
+    if (end := 8 + int.from_bytes(received[:8])) > _MESSAGE_BYTES:
+        received = exchange(sent, 1 << (end - 1).bit_length())
+    return received[8:end]

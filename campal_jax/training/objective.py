@@ -1,8 +1,9 @@
 """What one step of training minimises. A learner or `train.objective` may bring its own."""
 
+import copy
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import flax.linen as nn
 import jax
@@ -55,12 +56,24 @@ class Net(NamedTuple):
         return bound(self.variables, rngs={"dropout": self.key})
 
 
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)
 class Objective:
     """Classification, with `dropout` on the features. Subclasses train helper nets beside it."""
 
-    loss: Loss = dataclasses.field(default_factory=Loss)
+    loss: Loss = Loss()  # noqa: RUF009 (a tuple)
     dropout: float = 0.0
+
+    # Equal objectives share compiled code, so a subclass's attributes count, fields or not.
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash((type(self), *vars(self).values()))
+
+    def replace(self, **values: Any) -> Self:
+        """A copy with these attributes."""
+        vars(changed := copy.copy(self)).update(values)
+        return changed
 
     def init_helpers(self, key: Key, net: Net, images: Images) -> Any:
         """The helpers' first weights. Adam trains them on the gradient of the one loss."""
