@@ -2,9 +2,9 @@
 
 python -m campal_jax.main --config=configs/cifar10.py
 
-It is sized for a GPU, and needs many hours on a CPU: add --dry_run to see how many. At half the
-widths, in three cycles, it reaches 80.4% with 2,000 labels (one seed; random labels give 80.3%),
-in about 45 minutes on one core.
+It is sized for a GPU: its 88,000 steps need about 10 hours on 2 CPU cores, by --dry_run. At half
+the widths, in three cycles, it reaches 80.4% with 2,000 labels (one seed; random labels give
+80.3%), in about 45 minutes on one core.
 """
 
 from ml_collections import ConfigDict

@@ -3,7 +3,7 @@
 python -m campal_jax.main --config=configs/photos.py --config.data.path=FOLDER_OF_CLASS_FOLDERS
 
 On 2,000 flower photos it reaches 97% with 200 labels (five seeds; random labels give 96%), in about
-2 minutes on 2 CPU cores, nearly all of them for the features.
+3 minutes on 2 CPU cores, nearly all of them for the features.
 """
 
 from ml_collections import ConfigDict
