@@ -300,3 +300,11 @@ def test_predict_takes_one_file_and_writes_no_misnamed_one(project, truth, tmp_p
         with pytest.raises(UserError, match=message):
             project.predict(f"{tmp_path}/{out}")
     assert not (tmp_path / "sorted").exists()
+
+
+def test_another_piece_does_not_inherit_the_last_ones_options_or_weights(project):
+    own = {"strategy.name": "tests.test_own_pieces:Lowest", "strategy.options.step": 2}
+    project.query(1, overrides=own)
+    project.query(1, overrides={"strategy.name": "margin", "model.name": "fast_net"})
+    stored = json.loads((project.workdir / "project.json").read_text())
+    assert (stored["strategy"]["options"], stored["model"]["weights"]) == ({}, "")

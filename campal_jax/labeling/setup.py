@@ -73,9 +73,7 @@ class Setup:
                 f"The image folder {places[0]} does not exist. If it has moved, give its new place "
                 "once, as in query --images=DIR."
             )
-        name = changes.get("model.name")
-        if not config and name in BACKBONES and name != settings.model.name:
-            settings = changed(settings, {"model.weights": ""})  # They were another backbone's.
+        settings = settings if config else _without_replaced(settings, changes)
         settings = to_settings(to_config(settings), changes)
         return cls(found.resolve(), _checked(settings, changes))
 
@@ -100,6 +98,18 @@ def _as_project(settings: Settings) -> Settings:
         return settings
     own = {key: new for key, (_, new) in differences(recipe().strategy, settings.strategy).items()}
     return dataclasses.replace(settings, strategy=changed(recipe("photos").strategy, own))
+
+
+def _without_replaced(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    """Forgets the options and weights of each remembered piece that `changes` names another for."""
+    forgotten: dict[str, Any] = {}
+    for section in ("strategy", "learner", "model"):
+        old = getattr(settings, section).name
+        if (new := changes.get(f"{section}.name", old)) != old:
+            forgotten[f"{section}.options"] = {}
+            if section == "model" and new in BACKBONES:
+                forgotten |= {"model.weights": "", "model.finetune": 0}
+    return changed(settings, forgotten)
 
 
 def _checked(settings: Settings, changes: Mapping[str, Any]) -> Settings:
