@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
+import pytest
 
 import campal_jax
 from campal_jax.config import parsing
@@ -55,6 +56,12 @@ def stripes(train=101, test=30, classes=3, shape=(8, 10, 3)):
 
 def tiny_settings(changes=None):
     return parsing.changed(recipe(), TINY | (changes or {}))
+
+
+def slow_with_helper_nets(value, strategy):
+    """`value` as a parameter. The methods that train nets of their own take long to compile."""
+    is_slow = strategy in ("lada", "bgadl", "ta_vaal", "sraal")
+    return pytest.param(value, marks=[pytest.mark.slow] * is_slow)
 
 
 def data_section(name="fashion_sample", path="", **others):

@@ -23,6 +23,7 @@ def examples(page):
 
 
 @pytest.mark.parametrize("page", ["library.md", "data.md"])
+@pytest.mark.slow
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     exec(examples(page), {})

@@ -109,6 +109,7 @@ def test_bgadl_trains_on_each_queried_images_reconstruction_under_its_label():
 
 
 @pytest.mark.parametrize("layer", lada.LAYERS)
+@pytest.mark.slow
 def test_ladas_policy_raises_the_entropy_of_the_mix(layer):
     method = method_of("lada", 60)
     scene = scene_of(method.learner.fit(KEY, POOL, {}))
@@ -140,6 +141,7 @@ def test_lada_queries_pairs_and_then_trains_on_their_mixes():
 
 
 @pytest.mark.parametrize("layer", lada.LAYERS)
+@pytest.mark.slow
 def test_a_model_trained_on_manifold_mixup_is_unsure_halfway(layer):
     method = method_of("lada", 150, {"train.label_smoothing": 0})
     pairs = np.arange(30).reshape(15, 2).repeat(4, 0)
@@ -169,6 +171,7 @@ def test_the_ranker_orders_losses():
 
 
 @pytest.mark.parametrize("name", ["ta_vaal", "sraal", "core_gcn"])
+@pytest.mark.slow
 def test_images_unlike_all_labeled_ones_are_asked_for(name):
     images, strange = IMAGES.copy(), np.arange(81, 101)
     images[strange] = 255 - RNG(0).integers(0, 90, images[strange].shape)
@@ -177,6 +180,7 @@ def test_images_unlike_all_labeled_ones_are_asked_for(name):
     assert np.isin(query.indices, strange).sum() >= (1 if name == "core_gcn" else 8)
 
 
+@pytest.mark.slow
 def test_the_discriminator_separates_the_pools():
     def side(images, state):
         ones = np.ones((len(images), 1))
@@ -196,6 +200,7 @@ def test_sraals_state_follows_its_formula():
     np.testing.assert_allclose(sraal.soft_state(np.log(p)), expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_sraals_class_head_learns_and_its_discriminator_follows_the_soft_state():
     none, classes = np.empty((101, 0)), np.eye(3)[LABELS]
     labeled = AnnotatedPool(views_of(IMAGES), Annotations(np.zeros(101), none, classes))
@@ -258,3 +263,13 @@ def test_randaugments_magnitude_is_linear():
         (half["solarize"](image, positive), ops.solarize(image, 128)),
     ]:
         np.testing.assert_array_equal(found, expected)
+
+
+def test_under_another_selector_ladas_learner_mixes_the_picks_in_their_order():
+    def examples(pool, state):
+        plain = Examples(PoolViews(KEY, Augmenter(), IMAGES, pool.labeled), pool.labels, 0, IMAGES)
+        return learner_of("lada", 1).examples(KEY, plain, state)
+
+    first, state = examples(POOL, {})
+    later, _ = examples(POOL.reveal(np.arange(50, 55), LABELS[50:55]), state)
+    assert (first.pairs.tolist(), later.pairs.tolist()) == ([], [[30, 31], [32, 33]])

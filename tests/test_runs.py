@@ -19,6 +19,7 @@ from tests.support import (
     python,
     read_metrics,
     run,
+    slow_with_helper_nets,
     stripes,
     tiny_config,
     tiny_flags,
@@ -71,7 +72,7 @@ def test_nothing_compiles_after_the_first_cycle(config, tmp_path):
     assert counts == [counts[0]] * 3
 
 
-@pytest.mark.parametrize("name", SELECTORS)
+@pytest.mark.parametrize("name", [slow_with_helper_nets(x, x) for x in SELECTORS])
 def test_runs_are_paired_blind_to_hidden_labels_and_resume_with_their_state(name, tmp_path):
     data, changes = stripes(), {"strategy.name": name, "train.steps": 6}
     history = run_on(tmp_path, "true", data, changes)

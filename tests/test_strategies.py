@@ -22,7 +22,15 @@ from campal_jax.runtime import keys, sharding
 from campal_jax.selectors.base import Random
 from campal_jax.selectors.wrappers import Shortlist
 from tests import brute_force
-from tests.support import KEY, PLAIN, Method, compilations, stripes, tiny_settings
+from tests.support import (
+    KEY,
+    PLAIN,
+    Method,
+    compilations,
+    slow_with_helper_nets,
+    stripes,
+    tiny_settings,
+)
 
 DATA = stripes()
 IMAGES, LABELS = DATA["x_train"], DATA["y_train"]
@@ -49,7 +57,7 @@ FOR_ANY_MODEL = [name for name in SELECTORS if name not in PAPER_LEARNERS]
 
 @pytest.fixture(
     params=[
-        *VARIANTS,
+        *(slow_with_helper_nets(x, x["strategy.name"]) for x in VARIANTS),
         *(pytest.param(pair, marks=pytest.mark.slow) for pair in PAIRS if pair not in REFUSED),
     ],
     ids=lambda v: "-".join(map(str, v.values())),
@@ -110,7 +118,7 @@ def test_zero_features_and_one_hot_predictions(method):
     pick(method, variables=variables)
 
 
-@pytest.mark.parametrize("name", FOR_ANY_MODEL)
+@pytest.mark.parametrize("name", [slow_with_helper_nets(x, x) for x in FOR_ANY_MODEL])
 @pytest.mark.parametrize("classes", [2, 1000])
 def test_a_users_model_with_impossible_classes(name, classes):
     def certain(images):
