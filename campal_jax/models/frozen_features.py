@@ -53,6 +53,8 @@ class FrozenFeatures:
     def _name(self) -> str:
         """Changes with anything that would change a feature: weights, code, sizes or constants."""
         net, config = self.backbone, self.backbone.config
+        if config.name in ("dinov2_small", "resnet18_imagenet"):  # Their weights fit no other net.
+            return net.weights_name
         constants = [x.tolist() for x in jax.tree.leaves(self.variables.get("constants"))]
         kind: Any = type(getattr(net, "module", net))
         parts = net.weights_name, _code_of(kind), config.widths, config.options
