@@ -1,6 +1,8 @@
 """Two real `jax.distributed` processes on loopback."""
 
 import json
+import re
+import shutil
 import signal
 import socket
 import time
@@ -10,18 +12,29 @@ import pytest
 
 import campal_jax
 from campal_jax.runtime import hosts
-from tests.support import finish, python, read_metrics, run, stripes, tiny_config, tiny_flags
+from tests.support import (
+    PLAIN,
+    TINY,
+    finish,
+    python,
+    read_metrics,
+    run,
+    stripes,
+    tiny_config,
+    tiny_flags,
+)
 
 # Gentle SGD, because Muon at full rate magnifies a difference in rounding.
 GENTLE = {"train.steps": 5, "train.optimizer": "sgd", "train.learning_rate": 0.02}
 # Small tiles, so that both hosts get some.
 GENTLE |= {"model.inference_batch_size": 16}
+QUICK = TINY | GENTLE | PLAIN | {"strategy.name": "random", "budget.cycles": 1}
 
 
-def start_two(flags_of_host):
+def start_two(flags_of_host, program=("-m", "campal_jax.main")):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         coordinator = f"--coordinator=127.0.0.1:{spare.getsockname()[1]}"
-    main = ("-m", "campal_jax.main", coordinator, "--num_hosts=2")
+    main = (*program, coordinator, "--num_hosts=2")
     return [python(*main, f"--host_id={host}", *flags_of_host(host)) for host in (0, 1)]
 
 
@@ -56,6 +69,66 @@ def test_a_refusal_on_the_first_host_stops_both(npz, tmp_path):
     for job in start_two(lambda _: tiny_flags(npz, tmp_path)):
         assert "would overwrite" in job.communicate(timeout=120)[0]
         assert job.returncode == 1
+
+
+def sweep_on_two(tmp_path, paths_of_host, prelude):
+    """Each host's status and output, after a sweep with a run on each of its data files."""
+
+    def flags(host):
+        paths = enumerate(paths_of_host(host))
+        runs = {f"run{n}": QUICK | {"data.path": str(path)} for n, path in paths}
+        (plan := tmp_path / f"plan{host}.py").write_text(
+            "import campal_jax as c\ndef get_config():\n"
+            f"    return c.Sweep({{n: c.get_config(changes=x) for n, x in {runs}.items()}}, [0])"
+        )
+        return "sweep", f"--config={plan}", f"--workdir={tmp_path / 'runs'}"
+
+    code = (
+        "import sys\nfrom campal_jax import main\nfrom campal_jax.runtime import hosts\n"
+        f"hosts._PATIENCE = 5\n{prelude}\nsys.exit(main.main())"
+    )
+    jobs = start_two(flags, ("-c", code))
+    try:
+        outputs = [job.communicate(timeout=120)[0] for job in jobs]
+    finally:
+        for job in jobs:
+            job.kill()
+    return [(job.returncode, output) for job, output in zip(jobs, outputs, strict=True)]
+
+
+@pytest.mark.slow
+def test_a_sweep_goes_on_after_data_that_one_host_lacks_or_an_error_on_all(npz, tmp_path):
+    a, b, c = (shutil.copy(npz, tmp_path / f"{name}.npz") for name in "abc")
+    prelude = (
+        "from campal_jax.experiments.store import Store\nbegin = Store.begin\n"
+        "Store.begin = lambda *a: open('none') if a[-1] == 'run2' else begin(*a)"
+    )
+    paths = [("gone0.npz", b, c, npz), (a, "gone1.npz", c, npz)]
+    for status, output in sweep_on_two(tmp_path, paths.__getitem__, prelude):
+        assert status == 1
+        assert "3 of 4 runs failed" in output, output
+        assert re.search(r"run0, seed 0: On host 0: .*gone0", output)
+        assert re.search(r"run1, seed 0: On host 1: .*gone1", output)
+        assert "run2, seed 0: [Errno 2]" in output
+    (finished,) = tmp_path.glob("runs/*/metrics.jsonl")
+    assert json.loads(finished.with_name("config.json").read_text())["name"] == "run3"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("host", "error"), [(0, "OSError"), (1, "OSError"), (1, "KeyError")])
+def test_an_error_on_one_host_in_training_stops_both(host, error, npz, tmp_path):
+    prelude = (
+        "from campal_jax.runtime import data_parallel\nacross = data_parallel._across_hosts\n"
+        "def failing(local, parts, *axes):\n"
+        f"    if axes and hosts.index() == {host}: raise {error}('the disk broke')\n"
+        "    return across(local, parts, *axes)\n"
+        "data_parallel._across_hosts = failing"
+    )
+    paths = npz, shutil.copy(npz, tmp_path / "copy.npz")
+    for status, output in sweep_on_two(tmp_path, lambda _: paths, prelude):
+        assert status != 0
+        assert re.search(rf"On host {host}: .*the disk broke.*so all stop", output, re.S), output
+    assert len(list(tmp_path.glob("runs/*/config.json"))) == 1
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from campal_jax.config.schema import Data
 from campal_jax.config.sweeps import PlannedRun, Sweep
-from campal_jax.data import load_dataset
+from campal_jax.data import Dataset, load_dataset
 from campal_jax.errors import UserError
 from campal_jax.experiments.report.study_page import write_report
 from campal_jax.experiments.run import Experiment, check_run
@@ -49,44 +50,52 @@ def sweep(
 
     `overrides` change every run. `shard="I/N"` takes every Nth run, from number I, counted from 0.
     A run that fails is reported, and the others go on. Unless it is one of several shards,
-    the sweep ends with its report.
+    the sweep ends with its report. If only some hosts fail in the middle of a run, the process
+    ends on all.
     """
-    root, runs = as_path(workdir), plan.plan(overrides, only)
-    start, shards = _parse_shard(shard)
-    for run in runs:
-        check_run(run.settings)
-    load, cache = functools.lru_cache(4)(load_dataset), FeatureCache(root / "features")
+    root = as_path(workdir)
+    cached, cache = functools.lru_cache(4)(load_dataset), FeatureCache(root / "features")
+
+    def load(data: Data, size: int) -> Dataset:
+        return hosts.on_each(lambda: cached(data, size))
+
+    def advance(run: PlannedRun, store: Store) -> str:
+        if records.is_finished(run.settings, store.read_metrics()):
+            dataset = load(run.settings.data, natural_size(run.settings.model))
+            store.check_inputs(run.settings, dataset)
+            if not dry_run:  # It may have been finished under another name, or none.
+                store.begin(stored_settings(store.read_config() or {}), dataset, run.name)
+            return "skipped"
+        if dry_run:
+            return "planned"
+        Experiment(run.settings, store, cache, verbose, run.name).run(load, tensorboard=tensorboard)
+        return "done"
 
     def attempt(run: PlannedRun) -> Outcome:
         store = Store(root / folder_name(run.settings))
         outcome = functools.partial(Outcome, run.name, run.settings.seed, store.folder)
         try:
-            if records.is_finished(run.settings, store.read_metrics()):
-                dataset = load(run.settings.data, natural_size(run.settings.model))
-                store.check_inputs(run.settings, dataset)
-                if not dry_run:  # It may have been finished under another name, or none.
-                    store.begin(stored_settings(store.read_config() or {}), dataset, run.name)
-                return outcome("skipped")
-            if dry_run:
-                return outcome("planned")
-            Experiment(run.settings, store, cache, verbose, run.name).run(
-                load, tensorboard=tensorboard
-            )
+            with hosts.in_step():
+                return outcome(advance(run, store))
         except (UserError, OSError) as error:
             return outcome("failed", str(error))
         except Exception as error:
             if hosts.count() > 1:
-                raise  # The other hosts may not have met it, and would wait for this one.
+                raise  # It may have left a collective half done.
             traceback.print_exc()
             return outcome("failed", f"{type(error).__name__}: {error}")
-        return outcome("done")
 
     outcomes = []
     with hosts.together():
-        for outcome in map(attempt, runs[start::shards]):
-            outcomes.append(outcome)
-            if verbose and hosts.index() == 0:
-                print(outcome, flush=True)
+        with hosts.in_step():
+            runs = plan.plan(overrides, only)
+            start, shards = _parse_shard(shard)
+            for run in runs:
+                check_run(run.settings)
+            for outcome in map(attempt, runs[start::shards]):
+                outcomes.append(outcome)
+                if verbose and hosts.index() == 0:
+                    print(outcome, flush=True)
         is_whole = shards == 1 and not dry_run
         if is_whole and hosts.index() == 0 and any(x.status != "failed" for x in outcomes):
             page = write_report(root)

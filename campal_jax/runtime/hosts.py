@@ -6,12 +6,19 @@ every result that steers that Python, so they never diverge over a difference in
 
 import contextlib
 import contextvars
+import itertools
+import json
+import os
+import threading
+import time
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
 import numpy as np
 from flax import serialization
+from jax._src.distributed import global_state
 from jax.experimental import multihost_utils
 
 from campal_jax.errors import UserError
@@ -20,6 +27,9 @@ T = TypeVar("T")
 _together = contextvars.ContextVar("together", default=False)
 # Messages are padded to this size or a larger power of two, so that few exchanges get compiled.
 _MESSAGE_BYTES = 2**16
+# How many seconds the other hosts get to meet an error that one has met.
+_PATIENCE = 60.0
+_meetings = itertools.count()
 
 
 def connect(coordinator: str | None, num_hosts: int | None, host_id: int | None) -> None:
@@ -98,6 +108,101 @@ def from_first(function: Callable[[], T]) -> T:
     if "error" in outcome:
         raise UserError(outcome["error"])
     return outcome["result"]
+
+
+def on_each(function: Callable[[], T]) -> T:
+    """Calls `function` on each host alone. If it fails on any, all raise the same error."""
+    if count() == 1:
+        return function()
+    meeting, failure = next(_meetings), ""
+    try:
+        with together(False):
+            result = function()
+    except (UserError, OSError) as error:
+        failure = _describe(error)
+    failures = _meet(meeting, failure)
+    if any(failures.values()):
+        raise UserError(failure if len(set(failures.values())) == 1 else _by_host(failures))
+    return result
+
+
+@contextlib.contextmanager
+def in_step() -> Iterator[None]:
+    """Lets the hosts leave the block only together: all with no error, or all with the same.
+
+    Otherwise it ends the process on every host, and says why. Nothing gentler can reach a host
+    that waits in a collective.
+    """
+    if count() == 1:
+        yield
+        return
+    meeting, agreed = next(_meetings), threading.Event()
+    watcher = threading.Thread(target=_stop_unless, args=(agreed, meeting), daemon=True)
+    watcher.start()
+
+    def agree(failure: str) -> None:
+        if len(set(_meet(meeting, failure).values())) > 1:
+            watcher.join()
+
+    try:
+        yield
+    except Exception as error:
+        agree(_describe(error))
+        raise
+    else:
+        agree("")
+    finally:
+        agreed.set()
+        watcher.join()
+
+
+def _stop_unless(agreed: threading.Event, meeting: int) -> None:
+    """Ends the process if a host has failed, and the hosts do not agree soon after."""
+    while not any(_heard(meeting).values()):
+        if agreed.wait(0.5):
+            return
+    if agreed.wait(_PATIENCE):
+        return
+    message = (
+        f"\nerror: {_by_host(_heard(meeting))}\nNot every host met that error, so all stop. "
+        "Finished cycles are saved; the same command resumes.\n"
+    )
+    with contextlib.suppress(OSError):
+        os.write(2, message.encode(errors="backslashreplace"))
+    # JAX aborts the others once the first host is gone, so they need time to say it too.
+    time.sleep(2 if jax.process_index() else 4)
+    os._exit(1)
+
+
+def _meet(meeting: int, failure: str) -> dict[int, str]:
+    """Waits for all hosts, and returns each one's `failure`, which is empty if it has none.
+
+    This goes through the coordinator, as a collective could pair up with one of another kind.
+    """
+    _coordinator().key_value_set(f"campal_jax/{meeting}/{index()}", json.dumps(failure))
+    while len(failures := _heard(meeting)) < count():
+        time.sleep(0.05)
+    return failures
+
+
+def _heard(meeting: int) -> dict[int, str]:
+    entries = _coordinator().key_value_dir_get(f"campal_jax/{meeting}/")
+    return {int(key.rpartition("/")[2]): json.loads(value) for key, value in entries}
+
+
+def _coordinator() -> Any:
+    """The client of its key-value store, for which JAX has no public name."""
+    return global_state.client
+
+
+def _describe(error: Exception) -> str:
+    if isinstance(error, UserError | OSError):
+        return str(error) or repr(error)
+    return "".join(traceback.format_exception(error))
+
+
+def _by_host(failures: dict[int, str]) -> str:
+    return " ".join(f"On host {host}: {text}" for host, text in sorted(failures.items()) if text)
 
 
 def _broadcast(message: bytes) -> bytes:
