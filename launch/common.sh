@@ -85,8 +85,16 @@ use_hardware() {
 
 # install_here HARDWARE: installs this checkout in a venv of its own, and sets `python`.
 install_here() {
+  local base=${PYTHON:-python3} sum venv
   use_hardware "$1"
-  python=$checkout/.venv-$1/bin/python
-  [ -x "$python" ] || act "${PYTHON:-python3}" -m venv "$checkout/.venv-$1"
+  command -v "$base" >/dev/null || fail "$base is not on PATH. Set PYTHON to a Python of 3.11 or later."
+  # The name changes with whatever the venv is made from. The old one stays, as jobs may be using it.
+  sum=$({ echo "$checkout" && "$base" -VV && cat "$checkout"/{setup.cfg,pyproject.toml}; } | cksum)
+  venv=$checkout/.venv-$1-${sum%% *}
+  python=$venv/bin/python
+  if [ ! -x "$python" ] || [ ! -x "$venv/bin/pip" ]; then
+    echo "# Making $venv. Delete older ones once no job uses them." >&2
+    act "$base" -m venv --clear "$venv"
+  fi
   act "$python" -m pip install --quiet -e "$checkout$extra"
 }

@@ -8,5 +8,6 @@ set -euo pipefail
 # shellcheck source=launch/common.sh
 source "$(dirname "$0")/common.sh"
 
+[ "${1:-}" != cuda ] || "$checkout/launch/check_cuda13.sh"
 install_here "${1:-}"
 exec "$python" -m campal_jax.main "${@:2}"

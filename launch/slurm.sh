@@ -33,6 +33,9 @@ need_program sbatch
 use_hardware "$hardware"
 python=${CAMPAL_PYTHON:-}
 [ -n "$python" ] || install_here "$hardware"
+main=("$python" -m campal_jax.main)
+# The check runs in the job, because the login node has other GPUs or none.
+[[ $hardware != cuda || -n ${CAMPAL_PYTHON:-} ]] || main=("$checkout/launch/check_cuda13.sh" "${main[@]}")
 act mkdir -p "$workdir/slurm"
 # Slurm reads % in a log's name as a pattern.
 options=(--parsable "--output=${workdir//%/%%}/slurm/%j.log")
@@ -43,11 +46,11 @@ resources=("--ntasks-per-node=$gpus" "--cpus-per-task=${CPUS_PER_TASK:-4}")
 
 if [ "$mode" = nodes ]; then
   act sbatch "${options[@]}" "${resources[@]}" "--nodes=$NODES" \
-    "$checkout/launch/slurm_nodes.sbatch" "$python" "${arguments[@]}"
+    "$checkout/launch/slurm_nodes.sbatch" "${main[@]}" "${arguments[@]}"
   exit
 fi
 job=$(act sbatch "${options[@]}" "${resources[@]}" "--array=0-$((SHARDS - 1))" \
-  "$checkout/launch/slurm_array.sbatch" "$python" "$SHARDS" "${arguments[@]}")
+  "$checkout/launch/slurm_array.sbatch" "$SHARDS" "${main[@]}" sweep "${arguments[@]}")
 echo "$job"
 ! $dry_run || job=ARRAY_JOB
 act sbatch "${options[@]}" "--dependency=afterany:${job%%;*}" \

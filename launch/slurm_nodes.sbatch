@@ -2,6 +2,5 @@
 #SBATCH --job-name=campal-run
 #SBATCH --requeue
 #SBATCH --open-mode=append
-# One run with a task for each GPU, as JAX expects. Arguments: PYTHON [arguments of campal_jax.main].
-exec srun --kill-on-bad-exit "--cpus-per-task=$SLURM_CPUS_PER_TASK" \
-  "$1" -m campal_jax.main "${@:2}" --distributed
+# One run with a task for each GPU, as JAX expects. Arguments: COMMAND...
+exec srun --kill-on-bad-exit "--cpus-per-task=$SLURM_CPUS_PER_TASK" "$@" --distributed
