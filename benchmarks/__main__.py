@@ -5,17 +5,17 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import breadth, cycles, labeling, nets, sampling, selection, views
+from benchmarks import breadth, cycles, labeling, nets, sampling, selection, transfers, views
 from benchmarks.inputs import Inputs, describe_device
 from benchmarks.measure import isolated
 
 EVERYWHERE = [
     *(views.views, selection.selection, selection.noise, selection.plain, selection.memory),
-    *(sampling.sampling, cycles.cycle, nets.nets),
+    *(sampling.sampling, cycles.cycle, nets.nets, transfers.transfers),
     *(breadth.start_up, breadth.strategies, breadth.scale, breadth.report),
     *(labeling.photo_features, labeling.photo_commands, labeling.photo_accuracy),
 ]
-GPU_ONLY = [cycles.cifar10_run, cycles.paper_cycle, cycles.cifar10_accuracy]
+GPU_ONLY = [cycles.cifar10_run, cycles.paper_cycle, cycles.cifar10_accuracy, cycles.paper_accuracy]
 BENCHMARKS = {function.__name__: function for function in EVERYWHERE + GPU_ONLY}
 
 
@@ -25,22 +25,34 @@ def main() -> None:
     parser.add_argument("names", nargs="*", help=f"any of: {', '.join(BENCHMARKS)}")
     parser.add_argument("--cifar10", default="", help="as data.path; by default TFDS downloads it")
     parser.add_argument("--photos", type=Path, help="a folder of class folders, for labelling")
-    parser.add_argument("--cache", type=Path, help="a folder that keeps the embeddings for reuse")
+    parser.add_argument("--cache", type=Path, help="a folder that keeps inputs and runs for reuse")
     parser.add_argument("--pool", type=int, nargs="+", help="pool sizes for selection and noise")
+    parser.add_argument("--baseline", type=Path, help="another checkout, as a peer of the nets")
+    parser.add_argument("--tiny", action="store_true", help="rehearse what benchmarks.gpu runs")
+    parser.add_argument("--need_gpu", action="store_true", help="refuse to run on a CPU")
     flags = parser.parse_args()
     if unknown := set(flags.names) - set(BENCHMARKS):
         parser.error(f"unknown benchmark {min(unknown)}; choose from {', '.join(BENCHMARKS)}")
 
     on_gpu, description = isolated(describe_device)
-    print(f"{description}, {os.cpu_count()} cores")
+    if flags.need_gpu and not on_gpu:
+        parser.error(f"there is no GPU for {description}. Install the cuda extra.")
+    print(
+        f"{description}, {os.cpu_count()} cores" + flags.tiny * ". A rehearsal: ignore its figures"
+    )
     sizes = tuple(flags.pool or ((10_000, 50_000) if on_gpu else (10_000,)))
+    sizes = (120,) if flags.tiny else sizes
     chosen = [BENCHMARKS[name] for name in flags.names] or GPU_ONLY * on_gpu + EVERYWHERE
     with tempfile.TemporaryDirectory() as scratch:
         cache = flags.cache or Path(scratch)
         cache.mkdir(parents=True, exist_ok=True)
         for benchmark in chosen:
             print(f"\n## {benchmark.__name__}\n\n{benchmark.__doc__}", flush=True)
-            benchmark(Inputs(flags.cifar10, cache, on_gpu, sizes, flags.photos))
+            benchmark(
+                Inputs(
+                    flags.cifar10, cache, on_gpu, sizes, flags.photos, flags.baseline, flags.tiny
+                )
+            )
 
 
 if __name__ == "__main__":

@@ -26,11 +26,11 @@ def command(*arguments: str) -> Work:
 
 def loading(name: str, path: str) -> Work:
     """Reads a data set."""
-    from campal_jax import data
     from campal_jax.config.recipes import recipe
+    from campal_jax.data.loading import load_dataset
 
     return lambda: len(
-        data.load_dataset(recipe(changes={"data.name": name, "data.path": path}).data).x_train
+        load_dataset(recipe(changes={"data.name": name, "data.path": path}).data).x_train
     )
 
 
@@ -70,13 +70,13 @@ def every_strategy() -> Work:
     import jax
 
     import campal_jax
-    from campal_jax import data
     from campal_jax.config.controls import PAPER_LEARNERS
     from campal_jax.config.recipes import recipe
+    from campal_jax.data.loading import load_dataset
     from campal_jax.data.pool import Pool
     from campal_jax.methods import SELECTORS, build_learner
 
-    dataset, key = data.load_dataset(recipe().data), jax.random.key(0)
+    dataset, key = load_dataset(recipe().data), jax.random.key(0)
     labeled, images = dataset.x_train[:500], dataset.x_train[500:2500]
     pool = Pool(labeled).reveal(np.arange(500), dataset.y_train[:500])
     model = build_learner(recipe(), 10).fit(key, pool, {}).model

@@ -1,6 +1,7 @@
 """Whole cycles and whole runs."""
 
 import tempfile
+from pathlib import Path
 from typing import Any
 
 from benchmarks.inputs import Inputs
@@ -42,9 +43,8 @@ def cycle(inputs: Inputs) -> None:
         cost = campal[0] / plain[0]
         return [recipe, campal[1], plain[1], f"{cost:.2f}x" + ("" if cost <= 2 else ", missed")]
 
-    recipes = {"default": {}} | (
-        {"cifar10": {"data.path": inputs.cifar10}} if inputs.on_gpu else {}
-    )
+    both = {"default": {}, "cifar10": inputs.changes()}
+    recipes = inputs.size(cpu={"default": {}}, gpu=both, tiny={"cifar10": inputs.changes()})
     table(
         ["Recipe", "CAMPAL", "Plain random", "Cost (at most 2x)"],
         map(row, recipes, recipes.values()),
@@ -54,11 +54,11 @@ def cycle(inputs: Inputs) -> None:
 def torch_cycle(cifar10: str, changes: dict[str, Any], tuned: bool) -> Work:
     """The cycle that `changes` makes of the paper's protocol, in PyTorch."""
     from benchmarks.peers.torch_cycle import Cycle
-    from campal_jax import data
     from campal_jax.config.recipes import recipe
+    from campal_jax.data.loading import load_dataset
 
     source = recipe("cifar10", {"data.path": cifar10, "data.holdout": changes["data.holdout"]}).data
-    dataset, labeled = data.load_dataset(source), changes["budget.initial"]
+    dataset, labeled = load_dataset(source), changes["budget.initial"]
     candidates = dataset.x_train[labeled:][: changes["budget.candidates"]]
     arrays = dataset.x_train[:labeled], dataset.y_train[:labeled], candidates, dataset.x_test
     one_cycle = Cycle(changes["train.epochs"], tuned)
@@ -67,12 +67,14 @@ def torch_cycle(cifar10: str, changes: dict[str, Any], tuned: bool) -> Work:
 
 def paper_cycle(inputs: Inputs) -> None:
     """The paper's protocol at 2,000 labels and 3 epochs. On CPU, only a tiny rehearsal."""
-    sizes = (2000, 100, 10_000, 10_000, 3) if inputs.on_gpu else (4, 2, 4, 16, 1)
+    sizes = (
+        (2000, 100, 10_000, 10_000, 3) if inputs.on_gpu and not inputs.tiny else (4, 2, 4, 16, 1)
+    )
     keys = ("budget.initial", "budget.query", "budget.candidates", "data.holdout", "train.epochs")
     changes = dict(zip(keys, sizes, strict=True)) | {"data.path": inputs.cifar10}
     # Our warm cycle is the second, which then has as many labels as the peers'.
     ours = changes | {"budget.initial": changes["budget.initial"] - changes["budget.query"]}
-    warm, description = cycle_seconds("paper:cifar10", ours)
+    warm, description = cycle_seconds("paper:cifar10", ours | inputs.changes())
     rows: list[list[object]] = [["Ours", description, ""]]
     for name, tuned, target in (("PyTorch, as usual", False, 10), ("PyTorch, tuned", True, 2)):
         peer = measure(torch_cycle, inputs.cifar10, changes, tuned, repeats=1)
@@ -82,35 +84,45 @@ def paper_cycle(inputs: Inputs) -> None:
 
 def cifar10_run(inputs: Inputs) -> None:
     """All 20 cycles of our CIFAR-10 recipe, with compilation: 3 minutes and 80.4% on an H100."""
-    run = measure(whole_run, "cifar10", {"data.path": inputs.cifar10}, repeats=0)
-    last = run.result[-1]
-    row = [f"{run.first:.0f} s", last["num_labeled"], f"{last['test_accuracy']:.2%}"]
-    table(["Time (target 180 s)", "Labels", "Accuracy (target 80.4%)"], [row])
+
+    def row(warm: bool) -> list[object]:
+        changes = inputs.changes() | {"learner.warm_start": warm}
+        run = measure(whole_run, "cifar10", changes, repeats=0)
+        last = run.result[-1]
+        return [warm, f"{run.first:.0f} s", last["num_labeled"], f"{last['test_accuracy']:.2%}"]
+
+    header = ["Warm start", "Time (target 180 s)", "Labels", "Accuracy (target 80.4%)"]
+    table(header, map(row, (False, True)))
 
 
-def _accuracies(cifar10: str, protocol: str, seeds: tuple[int, ...]) -> list[list[object]]:
+def _accuracies(
+    workdir: Path, protocol: str, changes: dict[str, Any], seed: int
+) -> list[list[object]]:
     import campal_jax
     from campal_jax.config.sweeps import plain, with_controls
     from campal_jax.storage.records import Record
 
-    changes: dict[str, Any] = {"data.path": cifar10, "budget.initial": 500, "budget.query": 500}
-    changes |= {"budget.cycles": 4} | ({"train.epochs": 30} if protocol == "paper" else {})
     variants = {"campal": {}} | ({"plain": plain("badge")} if protocol == "paper" else {})
-    plan = campal_jax.Sweep(with_controls(protocol, variants).configs, seeds)
-    with tempfile.TemporaryDirectory() as workdir:
-        return [
-            [
-                protocol,
-                x.name,
-                x.seed,
-                *(m["test_accuracy"] for m in Record(x.workdir).read_metrics()),
-            ]
-            for x in campal_jax.sweep(plan, workdir, overrides=changes, verbose=False)
-        ]
+    plan, rows = campal_jax.Sweep(with_controls(protocol, variants).configs, [seed]), []
+    for x in campal_jax.sweep(plan, workdir / protocol, overrides=changes, verbose=False):
+        assert not x.error, x
+        history = Record(x.workdir).read_metrics()
+        rows.append([x.name, seed, *(f"{m['test_accuracy']:.2%}" for m in history)])
+    return rows
+
+
+def _accuracy_table(inputs: Inputs, protocol: str, changes: dict[str, Any], seeds: int) -> None:
+    changes |= {"budget.initial": 500, "budget.query": 500, "budget.cycles": 4} | inputs.changes()
+    jobs = ((inputs.cache, protocol, changes, x) for x in inputs.first_if_tiny(range(seeds)))
+    rows = (row for job in jobs for row in isolated(_accuracies, *job))
+    table(["Run", "Seed", "500", "1,000", "1,500", "2,000"], rows)
 
 
 def cifar10_accuracy(inputs: Inputs) -> None:
-    """Our recipe over three seeds, and the paper's protocol at 30 epochs, with their controls."""
-    jobs = ("ours", (0, 1, 2)), ("paper", (0,))
-    rows = (row for job in jobs for row in isolated(_accuracies, inputs.cifar10, *job))
-    table(["Protocol", "Run", "Seed", "500", "1,000", "1,500", "2,000"], rows)
+    """Our recipe over three seeds, with its control. Runs in `--cache` resume."""
+    _accuracy_table(inputs, "ours", {}, seeds=3)
+
+
+def paper_accuracy(inputs: Inputs) -> None:
+    """The paper's protocol at 30 epochs, with plain BADGE and controls. Its runs resume too."""
+    _accuracy_table(inputs, "paper", {} if inputs.tiny else {"train.epochs": 30}, seeds=1)

@@ -28,10 +28,10 @@ def _split_photos(source: Path, root: Path) -> None:
 
 
 def _write_cifar10(source: str, root: Path) -> None:
-    from campal_jax import data
     from campal_jax.config.recipes import recipe
+    from campal_jax.data.loading import load_dataset
 
-    found = data.load_dataset(recipe(changes={"data.name": "cifar10", "data.path": source}).data)
+    found = load_dataset(recipe(changes={"data.name": "cifar10", "data.path": source}).data)
     parts = {
         "pool": (found.x_train[:5000], found.y_train),
         "test": (found.x_test[:2000], found.y_test),

@@ -12,15 +12,15 @@ def _terms() -> np.ndarray:
     """Each candidate's term of Eq. 1 at strengths 1 to 4, under a quick-start model."""
     import jax
 
-    from campal_jax import data
     from campal_jax.augment.search import least_entropy
     from campal_jax.augment.views import Augmenter, PoolViews
     from campal_jax.config.recipes import recipe
+    from campal_jax.data.loading import load_dataset
     from campal_jax.data.pool import Pool
     from campal_jax.methods import build_learner
     from campal_jax.models.scan import Scanner
 
-    dataset, key = data.load_dataset(recipe().data), jax.random.key(0)
+    dataset, key = load_dataset(recipe().data), jax.random.key(0)
     settings = recipe(changes={"augment.labeled_strengths": 1})
     pool = Pool(dataset.x_train).reveal(np.arange(600), dataset.y_train[:600])
     model = build_learner(settings, 10).fit(key, pool, {}).model

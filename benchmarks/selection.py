@@ -70,8 +70,8 @@ def _agreement(second: str, mine: list[int], theirs: list[int]) -> str:
 def _with_views(inputs: Inputs, noise: bool) -> Iterator[list[object]]:
     for size in inputs.pool_sizes:
         source = size if noise else inputs.embeddings(size, 16)
-        for second, method in METHODS.items():
-            for kind in KINDS:
+        for second, method in list(METHODS.items())[: 2 if inputs.tiny else None]:
+            for kind in inputs.first_if_tiny(KINDS):
                 mine = measure(ours, source, second, kind)
                 # Dense Core-set compiles nothing and is slow on CPU, so its first call will do.
                 repeats = 0 if second == "centers" and not inputs.on_gpu else 2

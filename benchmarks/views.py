@@ -64,10 +64,10 @@ def kornia(path: Path, strength: int) -> Work:
 
 
 def _rows(inputs: Inputs) -> Iterator[list[object]]:
-    for side, count, cpu_target in ((32, 2000, 3), (224, 100, 1)):
-        count *= 20 if inputs.on_gpu else 1
+    for side, count, cpu_target in inputs.first_if_tiny([(32, 2000, 3), (224, 100, 1.5)]):
+        count = inputs.size(cpu=count, gpu=20 * count, tiny=8)
         path = inputs.images(count, side)
-        for strength in (1, 2, 3, 4):
+        for strength in inputs.first_if_tiny(range(1, 5)):
             mine = measure(ours, path, strength)
             peers = (
                 measure(pillow, path, strength, repeats=3),

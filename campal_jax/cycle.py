@@ -7,7 +7,7 @@ from campal_jax.data.pool import Pool
 from campal_jax.learners.base import Learner
 from campal_jax.runtime import keys
 from campal_jax.selectors.base import Query, Selector, checked_picks
-from campal_jax.training.fit import Fit, State
+from campal_jax.training.fit import WARM_START, Fit, State
 from campal_jax.types import Key
 
 
@@ -25,6 +25,8 @@ def cycle(
         return fit, Query(candidates[:0], fit.state)
     # Eq. 1 chooses the unlabeled strength, and views of that strength decide the query (Sec. 2.3).
     query = selector.select(key, pool, fit, k)
+    if WARM_START in fit.state:  # A selector that returns only its own state must not end it.
+        query = query._replace(state={**query.state, WARM_START: fit.state[WARM_START]})
     return fit, query._replace(indices=checked_picks(query.indices, candidates, k, selector))
 
 

@@ -82,8 +82,8 @@ def build_learner(
     trainer = Trainer(
         backbone, train, _objective(train), _optimizer(train), cache=cache or FeatureCache()
     )
-    options = settings.learner.options
-    return instantiate("learner.options", kind, options, trainer=trainer, augment=settings.augment)
+    given = {"trainer": trainer, "augment": settings.augment, "config": settings.learner}
+    return instantiate("learner.options", kind, settings.learner.options, **given)
 
 
 def _objective(train: schema.Train) -> Objective:
@@ -161,6 +161,8 @@ def check_method(settings: Settings, lacking: Collection[str] = ()) -> None:
     lacking = {*lacking, "ranker", *(() if has_stages else ("stages",))} - set(learner.provides)
     check_requirements(f"The strategy {settings.strategy.name}", selector, lacking)
     check_requirements(f"The learner {learner_name(settings)}", learner, lacking)
+    if settings.learner.warm_start and "fixed pool" in lacking and not backbone.is_frozen:
+        raise UserError(f"learner.warm_start {_REQUIREMENTS['fixed pool']}.")
 
 
 def check_requirements(name: str, piece: Learner | Selector, lacking: Collection[str]) -> None:

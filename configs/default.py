@@ -26,7 +26,7 @@ def get_config() -> ConfigDict:
         random_every=0,
         near_duplicate=1.0,
     )
-    config.learner = dict(name="auto", options={})
+    config.learner = dict(name="auto", options={}, warm_start=False, warm_fraction=0.16)
     config.annotator = dict(name="oracle", noise=0.1, options={})
     config.augment = dict(
         labeled_strengths=(1, 2, 3, 4),

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure, SubFigure
 
 import campal_jax
 from campal_jax.config.recipes import recipe
-from campal_jax.data import load_dataset
+from campal_jax.data.loading import load_dataset
 
 STRENGTHS, VIEWS = (1, 2, 3, 4), 3
 STEPS = {

@@ -8,17 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
-from campal_jax import data
 from campal_jax.config.recipes import recipe
+from campal_jax.data.loading import load_dataset
 
 TRAIN, TEST = 8000, 2000
 
 
 def main(folder: str = "") -> None:
     """Reads the whole set from `folder`, or through TFDS, and writes the sample."""
-    whole = data.load_dataset(
-        recipe(changes={"data.name": "fashion_mnist", "data.path": folder}).data
-    )
+    whole = load_dataset(recipe(changes={"data.name": "fashion_mnist", "data.path": folder}).data)
     np.savez_compressed(
         Path(data.__file__).parent / "sample" / "fashion_sample.npz",
         x_train=whole.x_train[:TRAIN],

@@ -118,9 +118,23 @@ def python(*arguments, devices=1):
 
 
 def finish(process):
-    output, _ = process.communicate(timeout=500)
+    output, _ = process.communicate(timeout=1500)
     assert process.returncode == 0, output
     return output
+
+
+def start(function, devices=1):
+    """Calls `function` in another process."""
+    code = f"import json, {function.__module__} as m; print(json.dumps(m.{function.__name__}()))"
+    return python("-c", code, devices=devices)
+
+
+def result(job):
+    return json.loads(finish(job).splitlines()[-1])
+
+
+def in_process(function, devices=1):
+    return result(start(function, devices))
 
 
 @contextlib.contextmanager

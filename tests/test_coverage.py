@@ -21,7 +21,9 @@ def test_cover_is_exactly_greedy_over_several_tiles(size, num_centers):
         for count in (size, num_centers, 600)
     )
     arguments = candidates, centers, targets, rng.random(600), 40
-    assert cover(*arguments).tolist() == brute_force.cover(*arguments)
+    expected = brute_force.cover(*arguments)
+    assert cover(*arguments).tolist() == expected
+    assert jax.jit(cover, static_argnums=4)(*arguments).tolist() == expected
 
 
 def test_the_runner_up_tells_a_contest_from_ignorance():

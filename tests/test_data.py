@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from campal_jax import UserError
-from campal_jax.data import load_dataset
+from campal_jax.data.loading import load_dataset
 from campal_jax.data.originals import ORIGINALS
 from tests import original_files
 from tests.support import ROOT, data_section, stripes

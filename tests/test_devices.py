@@ -1,20 +1,24 @@
 """One device against four, and the accelerators' code paths. Each needs a process of its own."""
 
-import json
-
 import jax
 import numpy as np
 import pytest
 
 import campal_jax
+from campal_jax.acquire.clusters import unit_norm
+from campal_jax.acquire.cover import cover
 from campal_jax.augment.views import Augmenter
 from campal_jax.data.pool import Pool
 from campal_jax.methods import SELECTORS
+from campal_jax.models import backbone
 from campal_jax.runtime import device
-from tests.support import KEY, Method, finish, python, stripes, tiny_learner, tiny_settings
+from tests.support import KEY, Method, result, start, stripes, tiny_learner, tiny_settings
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="compares CPU devices")
 FEW = Augmenter.from_settings(tiny_settings().augment).operators
+# 19 steps end inside a call. SGD, because Muon magnifies a difference in rounding.
+GENTLE = {"train.steps": 19, "train.optimizer": "sgd", "train.learning_rate": 0.02}
+GENTLE |= {"augment.labeled_strengths": 2}
 
 
 def compute():
@@ -44,33 +48,30 @@ def compute():
     return {"exact": exact, "close": close, "batch": batch}
 
 
+def cover_inputs(sets):
+    points = unit_norm(sets[:, 0])
+    return points[5:], points[:5], points[:60], sets[:60, 1, 0]
+
+
 def run_as_on_an_accelerator():
-    """Fused steps, bfloat16, large tiles and device-resident arrays, though on the CPU."""
-    device.on_cpu = lambda: False
+    """Static loops, large tiles and device-resident arrays, though on the CPU."""
+    device.on_cpu, backbone.compute_dtype = lambda: False, lambda: np.float32
     data = stripes()
     images = jax.numpy.asarray(data["x_train"])
     pool = Pool(images).reveal(np.arange(13), data["y_train"][:13])
-    method = Method.tiny({"augment.labeled_strengths": 1, "train.steps": 3})
-    _, query = method.cycle(pool, 5)
+    method = Method.tiny(GENTLE)
+    fit, query = method.cycle(pool, 5)
     sets = images[..., 0] / 255
     return {
-        "fused": method.learner.trainer.fuse_steps,
+        "logits": fit.model(images).logits.tolist(),
         "query": query.indices.tolist(),
         "views": campal_jax.make_views(
             KEY, images[:3], strength=2, num_views=3, operators=FEW
         ).tolist(),
-        "centers": campal_jax.k_center(sets, sets[:4], 2, kind="chamfer").tolist(),
-        "badge": campal_jax.badge(KEY, sets, jax.nn.softmax(sets), 2, kind="chamfer").tolist(),
+        "centers": campal_jax.k_center(sets, sets[:4], 30, kind="chamfer").tolist(),
+        "badge": campal_jax.badge(KEY, sets, jax.nn.softmax(sets), 30, kind="chamfer").tolist(),
+        "cover": cover(*cover_inputs(sets), 30).tolist(),
     }
-
-
-def start(function, devices):
-    code = f"import json, {__name__} as m; print(json.dumps(m.{function.__name__}()))"
-    return python("-c", code, devices=devices)
-
-
-def result(job):
-    return json.loads(finish(job).splitlines()[-1])
 
 
 @pytest.mark.slow
@@ -87,10 +88,13 @@ def test_one_and_four_devices_agree():
 def test_the_accelerator_paths_agree_with_the_cpu_ones():
     theirs, images = result(start(run_as_on_an_accelerator, devices=2)), stripes()["x_train"]
     sets = np.float32(images[..., 0] / 255)
-    assert theirs["fused"]
+    pool = Pool(images).reveal(np.arange(13), stripes()["y_train"][:13])
+    ours = Method.tiny(GENTLE).cycle(pool, 5)[0].model(images).logits
+    np.testing.assert_allclose(theirs["logits"], ours, atol=1e-3)
     assert len(set(theirs["query"]) - set(range(13))) == 5
     views = campal_jax.make_views(KEY, images[:3], strength=2, num_views=3, operators=FEW)
     assert theirs["views"] == views.tolist()
-    assert theirs["centers"] == campal_jax.k_center(sets, sets[:4], 2, kind="chamfer").tolist()
-    picks = campal_jax.badge(KEY, sets, jax.nn.softmax(sets), 2, kind="chamfer")
+    assert theirs["centers"] == campal_jax.k_center(sets, sets[:4], 30, kind="chamfer").tolist()
+    assert theirs["cover"] == cover(*cover_inputs(sets), 30).tolist()
+    picks = campal_jax.badge(KEY, sets, jax.nn.softmax(sets), 30, kind="chamfer")
     assert theirs["badge"] == picks.tolist()

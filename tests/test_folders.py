@@ -13,8 +13,8 @@ from PIL import Image
 import campal_jax
 from campal_jax import UserError
 from campal_jax.data import folder as folders
-from campal_jax.data import load_dataset
 from campal_jax.data.folder import Folder
+from campal_jax.data.loading import load_dataset
 from campal_jax.data.pictures import decode
 from tests.photos import write_photos
 from tests.support import PLAIN, data_section, run, tiny_config

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from campal_jax import UserError, badge, k_center, set_distances
+from campal_jax.acquire import dense
 from campal_jax.acquire.distances import Embeddings, pairwise
 from campal_jax.acquire.ranking import top_k, top_k_of_minimum
 from tests import brute_force
@@ -88,6 +89,21 @@ def test_k_center_gives_ties_to_the_lower_index(kind, seed, count, centers, k):
     points = np.float32(points * np.random.default_rng(seed).integers(0, 3, (len(points), 1, 6)))
     expected = brute_force.k_center(points[:count], points[count:], k, kind)
     assert k_center(points[:count], points[count:], k, kind=kind).tolist() == expected
+
+
+@pytest.mark.parametrize(("kind", "centers"), [*zip(brute_force.KINDS, (9, 0, 150), strict=True)])
+def test_k_center_is_exactly_greedy_under_jit(kind, centers, monkeypatch):
+    monkeypatch.setattr(dense, "_PAIRS_AT_ONCE", 2**18)  # Several blocks, the last not full.
+    candidates, known = clustered(2, 101), clustered(3, centers, 5)
+    picks = jax.jit(lambda a, b: k_center(a, b, 40, kind=kind))(candidates, known)
+    assert picks.tolist() == brute_force.k_center(candidates, known, 40, kind)
+
+
+@every_kind
+def test_badge_makes_the_same_picks_under_jit(kind):
+    arguments = KEY, clustered(0, 120), probabilities(0, 120)
+    picks = jax.jit(lambda *x: badge(*x, 80, kind=kind))(*arguments)
+    assert picks.tolist() == badge(*arguments, 80, kind=kind).tolist()
 
 
 @every_kind
@@ -168,6 +184,8 @@ BROKEN = np.concatenate([SETS[:4], SETS[:1] * np.nan])
         (lambda: badge(KEY, SETS, np.log(P), 2, kind="chamfer"), "softmax"),
     ],
 )
-def test_bad_input_is_named(call, message):
+@pytest.mark.parametrize("densely", [False, True])
+def test_bad_input_is_named(call, message, densely, monkeypatch):
+    monkeypatch.setattr(dense, "suits", lambda *_: densely)
     with pytest.raises(UserError, match=message):
         call()

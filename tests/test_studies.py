@@ -8,8 +8,9 @@ import pytest
 import campal_jax
 from campal_jax import UserError
 from campal_jax.config.recipes import recipe, to_settings
-from campal_jax.data import Dataset, load_dataset
+from campal_jax.data.dataset import Dataset
 from campal_jax.data.folder import Folder
+from campal_jax.data.loading import load_dataset
 from campal_jax.experiments.annotators import noisy
 from campal_jax.experiments.cost import count_work
 from campal_jax.main import main

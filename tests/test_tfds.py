@@ -15,8 +15,8 @@ import tensorflow_datasets as tfds
 from PIL import Image
 
 from campal_jax import UserError
-from campal_jax.data import load_dataset
 from campal_jax.data import tfds as source
+from campal_jax.data.loading import load_dataset
 from campal_jax.data.originals import ORIGINALS
 from tests import original_files
 from tests.support import data_section

@@ -3,10 +3,10 @@ import itertools
 import types
 
 import chex
-import flax.linen as nn
 import jax
 import numpy as np
 import pytest
+from scipy import stats
 
 from campal_jax import UserError, get_config
 from campal_jax.augment.views import Augmenter, PoolViews
@@ -14,7 +14,7 @@ from campal_jax.config.recipes import to_settings
 from campal_jax.data.pool import Pool
 from campal_jax.methods import build_learner
 from campal_jax.models import FastNet, MirrorNet, ResNet18, backbone
-from campal_jax.runtime import device, progress
+from campal_jax.runtime import device, keys, progress
 from campal_jax.training.batches import Examples, shuffled_epochs
 from campal_jax.training.optimizers import learning_rate, optimizer
 from tests.support import KEY, stripes, tiny_learner, tiny_settings
@@ -77,11 +77,20 @@ def test_a_nan_loss_stops_the_training():
 
 
 @pytest.mark.parametrize(("size", "block"), [(7, 20), (50, 20)])
-def test_each_epoch_covers_everything_once(size, block):
-    items, epochs = np.hstack(list(itertools.islice(shuffled_epochs(KEY, size, block), 10)))
+@pytest.mark.parametrize("place", [np.asarray, jax.numpy.asarray])
+def test_each_epoch_covers_everything_once(size, block, place):
+    salt = place(keys.salt(KEY))
+    items, epochs = np.hstack(list(itertools.islice(shuffled_epochs(salt, size, block), 10)))
     for epoch in range(4):
         assert sorted(items[epochs == epoch]) == list(range(size))
     assert (items[:size] != items[size : 2 * size]).any()
+
+
+def test_every_order_is_as_likely():
+    orders, _ = next(shuffled_epochs(keys.salt(KEY), 4, 4 * 4800))
+    _, counts = np.unique(orders.reshape(-1, 4), axis=0, return_counts=True)
+    assert len(counts) == 24
+    assert stats.chisquare(counts).pvalue > 0.01
 
 
 @pytest.mark.parametrize("fresh", [False, True])
@@ -136,21 +145,6 @@ def test_backbones_take_any_size(net, shape):
     chex.assert_shape(outputs.logits, (2, 7))
 
 
-@pytest.mark.parametrize(("side", "stride"), [(1, 1), (2, 1), (2, 2), (3, 2), (4, 2)])
-def test_a_map_smaller_than_the_kernel_is_convolved_as_usual(side, stride):
-    class Layer(nn.Module):
-        @nn.compact
-        def __call__(self, x):
-            return backbone.convolve(x, 5, 3, stride)
-
-    x = jax.random.normal(KEY, (2, side, side, 4))
-    ours, variables = Layer().init_with_output(KEY, x)
-    usual = nn.Conv(5, (3, 3), stride, 1, use_bias=False)
-    chex.assert_trees_all_close(
-        ours, usual.apply({"params": variables["params"]["Conv_0"]}, x), atol=1e-5
-    )
-
-
 def test_repeats_choose_a_strength_without_a_probe():
     learner = tiny_learner({"augment.search": "repeats"})
     with progress.recording(show_bars=False) as seconds:
@@ -163,6 +157,7 @@ def test_images_that_stay_on_the_device_give_the_same_model(monkeypatch):
     trainer = tiny_learner().trainer
     on_host = trainer.fit(KEY, examples(1)).model
     monkeypatch.setattr(device, "host_view", lambda rows: rows)
+    monkeypatch.setattr(device, "is_resident", lambda rows: isinstance(rows, jax.Array))
     views = PoolViews(KEY, VIEWS.augmenter, jax.numpy.asarray(IMAGES), POOL.labeled)
     assert isinstance(device.take(views.images, POOL.labeled), jax.Array)
     chex.assert_trees_all_equal(
@@ -173,6 +168,7 @@ def test_images_that_stay_on_the_device_give_the_same_model(monkeypatch):
 def test_a_pool_too_large_for_the_device_stays_on_the_host(monkeypatch):
     small = types.SimpleNamespace(memory_stats=lambda: {"bytes_limit": IMAGES.nbytes})
     monkeypatch.setattr(jax, "local_devices", lambda: [small])
+    monkeypatch.setattr(device, "on_cpu", lambda: False)
     assert isinstance(device.put_if_fits(IMAGES), np.ndarray)
     assert isinstance(device.put_if_fits(IMAGES[:10]), jax.Array)
 

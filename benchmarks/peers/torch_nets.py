@@ -1,4 +1,4 @@
-"""The two backbones in PyTorch, layer for layer. Each returns logits and features."""
+"""The backbones in PyTorch, layer for layer. Each returns logits and features."""
 
 import itertools
 
@@ -24,12 +24,32 @@ class _Residual(nn.Module):
         return (self.second(self.first(x).relu_()) + self.shortcut(x)).relu_()
 
 
+class _MirrorConv(nn.Conv2d):
+    def forward(self, x: Tensor) -> Tensor:
+        mirrored = self.weight.flip(3).roll(self.in_channels // 2, 1)
+        return functional.conv2d(x, torch.cat([self.weight, mirrored]), padding=1)
+
+
+class _MirrorNorm(nn.BatchNorm2d):
+    def forward(self, x: Tensor) -> Tensor:
+        # In channels-last layout, both halves side by side are only another view.
+        pixels = x.permute(0, 2, 3, 1)
+        halves = pixels.reshape(*pixels.shape[:2], -1, self.num_features).permute(0, 3, 1, 2)
+        return super().forward(halves).permute(0, 2, 3, 1).reshape(pixels.shape).permute(0, 3, 1, 2)
+
+
 class _FastBlock(nn.Module):
-    def __init__(self, inputs: int, outputs: int, deep: bool) -> None:
+    def __init__(self, inputs: int, outputs: int, deep: bool, mirror: bool) -> None:
         super().__init__()
-        conv, norm = _conv_norm(inputs, outputs, 3)
+
+        def layers(inputs: int) -> list[nn.Module]:
+            if mirror:
+                return [_MirrorConv(inputs, outputs // 2, 3, bias=False), _MirrorNorm(outputs // 2)]
+            return [*_conv_norm(inputs, outputs, 3)]
+
+        conv, norm = layers(inputs)
         self.entry = nn.Sequential(conv, nn.MaxPool2d(2, ceil_mode=True), norm, nn.GELU())
-        rest = (nn.Sequential(_conv_norm(outputs, outputs, 3), nn.GELU()) for _ in range(1 + deep))
+        rest = (nn.Sequential(*layers(outputs), nn.GELU()) for _ in range(1 + deep))
         self.rest, self.deep = nn.Sequential(*rest), deep
 
     def forward(self, x: Tensor) -> Tensor:
@@ -38,19 +58,21 @@ class _FastBlock(nn.Module):
 
 
 class Net(nn.Module):
-    """`resnet18`, or `fast_net` with `widths`, for ten classes of colour images."""
+    """`resnet18`, or `fast_net` or `mirror_net` with `widths`, for ten classes of colour images."""
 
     def __init__(self, name: str, widths: tuple[int, ...] = ()) -> None:
         super().__init__()
+        mirror = name == "mirror_net"
         if name == "resnet18":
             widths = (64, 64, 64, 128, 128, 256, 256, 512, 512)
             blocks = itertools.starmap(_Residual, itertools.pairwise(widths))
             layers = [_conv_norm(3, 64, 3), nn.ReLU(inplace=True), *blocks, nn.AdaptiveAvgPool2d(1)]
         else:
-            whiten = nn.Conv2d(3, 24, 2, bias=False).requires_grad_(False)
-            pairs = enumerate(itertools.pairwise((24, *widths)))
-            blocks = (_FastBlock(*pair, deep=i > 0) for i, pair in pairs)
-            stem = [nn.ReplicationPad2d((0, 1, 0, 1)), whiten, nn.GELU()]
+            first = 24 * (1 + mirror)
+            whiten = nn.Conv2d(3, first, (2, 2 + mirror), bias=False).requires_grad_(False)
+            pairs = enumerate(itertools.pairwise((first, *widths)))
+            blocks = (_FastBlock(*pair, i > 0 or mirror, mirror) for i, pair in pairs)
+            stem = [nn.ReplicationPad2d((int(mirror), 1, 0, 1)), whiten, nn.GELU()]
             layers = [*stem, *blocks, nn.AdaptiveMaxPool2d(1)]
         self.body, self.head = nn.Sequential(*layers), nn.Linear(widths[-1], 10)
 

@@ -1,5 +1,7 @@
 """k-means, and how typical each point is of its cluster."""
 
+from typing import Any
+
 import numpy as np
 import scipy
 from jaxtyping import Float
@@ -15,15 +17,17 @@ _ITERATIONS, _NEIGHBOURS = 20, 20
 _LARGEST_SAMPLE = 2000
 
 
-def unit_norm(points: Points) -> Points:
+def unit_norm(points: Any) -> Any:
     """The points scaled to length 1. The origin stays where it is."""
-    return points / np.maximum(np.linalg.norm(points, axis=-1, keepdims=True), 1e-12)
+    xp = points.__array_namespace__()
+    return points / xp.maximum(xp.linalg.norm(points, axis=-1, keepdims=True), 1e-12)
 
 
 def k_means(rng: np.random.Generator, points: Points, k: int) -> Indices:
     """Each point's cluster, by Lloyd's algorithm from k-means++ seeds."""
     sets, rows = Embeddings(points[:, None]), np.arange(len(points))
-    centers = points[spread_out(rng, sets, int(rng.choice(rows)), k, "standard", "the features")]
+    salt, first = rng.integers(2**32, size=1, dtype=np.uint32), int(rng.choice(rows))
+    centers = points[spread_out(salt, sets, first, k, "standard", "the features")]
     clusters = np.full(len(points), -1)
     for _ in range(_ITERATIONS):
         before, clusters = clusters, closest(sets, Embeddings(centers[:, None]), block_views=128)

@@ -36,6 +36,11 @@ class Embeddings(NamedTuple):
     features: Float[Array, "N V D"]
     probabilities: Float[Array, "N V K"] | None = None
 
+    @property
+    def nbytes(self) -> int:
+        """The size in float32."""
+        return 4 * sum(x.size for x in self if x is not None)
+
     def take(self, rows: Indices) -> "Embeddings":
         """The samples at `rows`."""
         return jax.tree.map(lambda x: device.take(x, rows), self)
@@ -81,7 +86,8 @@ class Block(NamedTuple):
 
 
 @jax.jit
-def _prepare(b: Embeddings, anchor: Embeddings) -> Block:
+def prepare(b: Embeddings, anchor: Embeddings) -> Block:
+    """`b` as a block. One `anchor` for all blocks makes them round alike."""
     # |x|^2 + |y|^2 - 2xy cancels badly far from the origin, so move that to a data point.
     # Gradients cannot move, and have no common offset to remove.
     origin = anchor.factors()[0][0, 0] * (b.probabilities is None)
@@ -90,8 +96,8 @@ def _prepare(b: Embeddings, anchor: Embeddings) -> Block:
 
 
 def block_of(source: Embeddings, rows: Indices, anchor: Embeddings) -> Block:
-    """`source`'s `rows` on every device. One `anchor` for all blocks makes them round alike."""
-    return sharding.replicate(_prepare(source.take(rows), anchor.take(np.zeros(1, int))))
+    """`source`'s `rows` as a block on every device."""
+    return sharding.replicate(prepare(source.take(rows), anchor.take(np.zeros(1, int))))
 
 
 def to_block(a: Embeddings, block: Block, kind: str) -> Distances:
@@ -112,7 +118,7 @@ def to_block(a: Embeddings, block: Block, kind: str) -> Distances:
 
 def pairwise(a: Embeddings, b: Embeddings, kind: str) -> Distances:
     """The set distance of every pair of two tiles, as one pure function."""
-    return to_block(a, _prepare(b, b), kind)
+    return to_block(a, prepare(b, b), kind)
 
 
 def check_kind(kind: str) -> None:
@@ -140,8 +146,11 @@ def checked_pair(a: Array, b: Array, names: tuple[str, str]) -> tuple[Embeddings
 
 
 def require_finite(values: np.ndarray, name: str) -> np.ndarray:
-    """Returns `values`, which were computed from the array `name`, if they are all finite."""
-    if not np.isfinite(values).all():
+    """Returns `values`, which were computed from the array `name`, if they are all finite.
+
+    Under `jit` nothing can be checked.
+    """
+    if not device.is_traced(values) and not np.isfinite(values).all():
         raise UserError(f"There are NaN, infinite or overflowing values in {name}.")
     return values
 
@@ -158,8 +167,8 @@ def set_distances(
     """
     kernel = block_kernel(kind)
     left, right = checked_pair(a, b, ("a", "b"))
-    if any(isinstance(x, jax.core.Tracer) for x in (a, b)):
-        block = _prepare(right, right)
+    if device.is_traced((left, right)):
+        block = prepare(right, right)
         return jax.lax.map(lambda x: to_block(Embeddings(x[None]), block, kind)[0], left.features)
     columns = np.arange(len(right.features))
     result = np.empty((len(left.features), len(columns)), np.float32)

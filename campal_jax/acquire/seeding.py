@@ -1,41 +1,52 @@
-"""k-means++ seeding: exact, though most distances are never computed."""
+"""k-means++ seeding, as a race: each candidate runs at its distance to the nearest earlier pick.
+
+With an exponential length for each, the winner is drawn in proportion to that distance. So a draw
+is a maximum, which the lazy and the dense selection both find, with the same result.
+"""
+
+from typing import Any
 
 import numpy as np
 
 from campal_jax.acquire.distances import Embeddings, require_finite
 from campal_jax.acquire.nearest import Bounds, References, distances_to
-from campal_jax.types import Indices
+from campal_jax.acquire.ranking import top_k
+from campal_jax.runtime import keys
+from campal_jax.types import Array, Indices
 
-# Not a tile size, so that the picks are the same on any hardware.
-_FIRST_PROPOSALS = 16
+
+def race_lengths(salt: Any, turn: Any, count: int) -> Any:
+    """Exponential draws for the first `count` candidates, in NumPy or in compiled code."""
+    xp = salt.__array_namespace__()
+    bits = keys.scramble(keys.scramble(salt, xp.full(1, turn)), xp.arange(count, dtype=np.uint32))
+    # Short of 1, which float32 would round the largest up to.
+    return -xp.log1p((bits.astype(np.float32) + 0.5) * np.float32(-(1 - 2**-24) / 2**32))
 
 
-def spread_out(
-    rng: np.random.Generator, pool: Embeddings, first: int, k: int, kind: str, name: str
-) -> Indices:
+def speeds(distances: Array) -> Any:
+    """The distances with a floor, so that candidates which all lie at 0 win equally often."""
+    return distances.__array_namespace__().maximum(distances, np.float32(1e-30))
+
+
+def spread_out(salt: Array, pool: Embeddings, first: int, k: int, kind: str, name: str) -> Indices:
     """`first`, then picks in proportion to the set distance to the nearest earlier one: k in all.
 
-    `name` is what the user knows `pool` as.
+    Most distances are never computed. `name` is what the user knows `pool` as.
     """
     picks = References(pool, pool, kind)
     picks.indices.append(first)
-    weights = require_finite(distances_to(pool, first, kind), name)
-    while len(picks.indices) < k:
-        # Masked, because in float32 a pick's distance to itself need not be 0.
-        weights[picks.indices[-1]] = 0
-        picks.indices.append(_draw(rng, weights, picks))
+    bounds = require_finite(distances_to(pool, first, kind), name)
+    while (turn := len(picks.indices)) < k:
+        lengths = race_lengths(salt, turn, len(bounds))
+        lengths[picks.indices] = np.inf
+        picks.indices.append(_winner(bounds, lengths, picks))
     return np.array(picks.indices)
 
 
-def _draw(rng: np.random.Generator, weights: Bounds, picks: References) -> int:
-    """One draw in proportion to the exact weights, by rejection from their stale upper bounds."""
-    count = _FIRST_PROPOSALS
-    while (cumulative := np.cumsum(weights, dtype=np.float64))[-1] > 0:
-        proposals = np.searchsorted(cumulative, rng.random(count) * cumulative[-1], side="right")
-        # Set before tightening: acceptance is the exact weight over the weight at draw time.
-        thresholds = rng.random(count) * weights[proposals]
-        picks.tighten(weights, proposals, thresholds)
-        if (accepted := weights[proposals] > thresholds).any():
-            return int(proposals[accepted.argmax()])
-        count = min(2 * count, max(len(weights), _FIRST_PROPOSALS))
-    return int(rng.choice(np.delete(np.arange(len(weights)), picks.indices)))
+def _winner(bounds: Bounds, lengths: np.ndarray, picks: References) -> int:
+    """Tightens the leaders' bounds until the one in front is exact."""
+    count = picks.tile_rows
+    while picks.stale(best := int((paces := speeds(bounds) / lengths).argmax())):
+        picks.tighten(bounds, top_k(paces, count), -np.inf)
+        count *= 2
+    return best

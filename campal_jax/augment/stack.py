@@ -32,51 +32,54 @@ def draw(
     return (uniform[:, 0] * num_operators).astype(jnp.int32), uniform[:, 1:]
 
 
-def stack_operators(
+def add_operator(
     operators: tuple[Operator, ...],
     key: Key,
+    depth: chex.Numeric,
     images: Images,
     ids: PerImage,
     views: PerImage,
     strengths: PerImage,
 ) -> Images:
-    """Applies `strengths[n]` operators, drawn uniformly with replacement, to `images[n]`.
-
-    `lax.switch` under `vmap` would run every operator on every image. Here the batch is sorted by
-    operator and cut into runs, and each run goes through its own operator only.
-    """
+    """Applies one operator, drawn uniformly, to each image whose strength is above `depth`."""
     chex.assert_rank(images, 4)
     chex.assert_type(images, jnp.uint8)
     chex.assert_shape([ids, views, strengths], images.shape[:1])
+    choices, draws = draw(key, ids, views, depth, len(operators))
+    choices = jnp.where(depth < strengths, choices, len(operators))
+    apply = _in_runs if device.on_cpu() else _densely
+    return apply([jax.vmap(x) for x in operators], choices, draws, jnp.asarray(images))
+
+
+def _densely(
+    operators: list[Operator], choices: jax.Array, draws: jax.Array, images: jax.Array
+) -> jax.Array:
+    """Every operator on every image: a GPU would ask the host at each branch, which costs more."""
+    result = images
+    for number, operator in enumerate(operators):
+        result = jnp.where(choices[:, None, None, None] == number, operator(images, draws), result)
+    return result
+
+
+def _in_runs(
+    operators: list[Operator], choices: jax.Array, draws: jax.Array, images: jax.Array
+) -> jax.Array:
+    """Sorts the batch by operator and cuts it into runs, each for its own operator only."""
     size = len(images)
-    run = _run_length(size)
-    branches = [jax.vmap(operator) for operator in operators]
+    run = max(1, size // 64)  # Short runs waste little on overhang.
+    # Images that have all their operators sort last, and are left alone.
+    order = jnp.pad(jnp.argsort(choices), (0, run))
+    ends = jnp.sum(choices <= jnp.arange(len(operators))[:, None], axis=1, dtype=jnp.int32)
 
-    def deepen(depth: jax.Array, images: jax.Array) -> jax.Array:
-        choices, draws = draw(key, ids, views, depth, len(operators))
-        # Images that have all their operators sort last, and are left alone.
-        choices = jnp.where(depth < strengths, choices, len(operators))
-        order = jnp.pad(jnp.argsort(choices), (0, run))
-        ends = jnp.sum(choices <= jnp.arange(len(operators))[:, None], axis=1, dtype=jnp.int32)
+    def apply_run(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        start, images = state
+        members = lax.dynamic_slice_in_dim(order, start, run)
+        choice = choices[members[0]]
+        output = lax.switch(choice, operators, images[members], draws[members])
+        if run == 1:  # Large images, for which a plain copy is much cheaper than a scatter.
+            return start + 1, lax.dynamic_update_slice_in_dim(images, output, members[0], 0)
+        # An operator's last run overhangs its images. That part is dropped.
+        targets = jnp.where(start + jnp.arange(run) < ends[choice], members, size)
+        return jnp.minimum(start + run, ends[choice]), images.at[targets].set(output, mode="drop")
 
-        def apply_run(state: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-            start, images = state
-            members = lax.dynamic_slice_in_dim(order, start, run)
-            choice = choices[members[0]]
-            output = lax.switch(choice, branches, images[members], draws[members])
-            if run == 1:  # Large images, for which a plain copy is much cheaper than a scatter.
-                return start + 1, lax.dynamic_update_slice_in_dim(images, output, members[0], 0)
-            # An operator's last run overhangs its images. That part is dropped.
-            targets = jnp.where(start + jnp.arange(run) < ends[choice], members, size)
-            return jnp.minimum(start + run, ends[choice]), images.at[targets].set(
-                output, mode="drop"
-            )
-
-        return lax.while_loop(lambda s: s[0] < ends[-1], apply_run, (jnp.int32(0), images))[1]
-
-    return lax.fori_loop(jnp.int32(0), strengths.max(), deepen, jnp.asarray(images))
-
-
-def _run_length(batch_size: int) -> int:
-    # Short runs waste little on overhang; an accelerator pays more for each launch than for waste.
-    return max(1, batch_size // (64 if device.on_cpu() else 16))
+    return lax.while_loop(lambda s: s[0] < ends[-1], apply_run, (jnp.int32(0), images))[1]

@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,14 +15,15 @@ from jaxtyping import Float, Int, UInt8
 
 from campal_jax.augment.operators import mixup
 from campal_jax.augment.policy import RANGES, TABLE_5, Operator
-from campal_jax.augment.stack import stack_operators
+from campal_jax.augment.stack import add_operator
 from campal_jax.config import schema
 from campal_jax.config.plugins import resolve
 from campal_jax.runtime import device, keys, sharding, tiling
 from campal_jax.runtime.arrays import as_count, as_images
-from campal_jax.types import Images, Indices, Key
+from campal_jax.types import Array, Images, Indices, Key
 
-Numbers = Int[np.ndarray, "..."]
+Numbers = Int[Array, "..."]
+CPU_PIXELS, ACCELERATOR_PIXELS = 2**19, 2**23  # In one tile.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,9 +50,16 @@ class Augmenter:
         """The number of views at `strength`: 0 leaves the original alone."""
         return self.total if strength else 1
 
+    def is_augmented(self, requests: "Requests") -> Array:
+        """For each request, whether it asks for anything but the original."""
+        return (requests.strengths > 0) & (requests.views % self.total > 0)
+
 
 class Requests(NamedTuple):
-    """A batch of wanted views. Numbers past the last view start a fresh round of views."""
+    """A batch of wanted views. Numbers past the last view start a fresh round of views.
+
+    Rows and views may lie on an accelerator. The strengths are NumPy's, or one for all.
+    """
 
     rows: Numbers
     views: Numbers
@@ -78,60 +86,97 @@ class PoolViews:
         self.images = images
         self.members = members
         self._key = sharding.replicate(key)
-        self._salt = keys.generator(key).integers(2**64, dtype=np.uint64)
+        self._salt = keys.salt(key)
 
     def __len__(self) -> int:
         return len(self.members)
 
+    def take(self, rows: Indices) -> "PoolViews":
+        """The views of the images at `rows`, which may repeat."""
+        return PoolViews(self._key, self.augmenter, self.images, self.members[rows])
+
+    def beside_images(self, array: np.ndarray) -> Array:
+        """`array` on the accelerator if the images are there, so that it is sent only once."""
+        return jnp.asarray(array) if device.is_resident(self.images) else array
+
+    def table(self, values: Indices) -> Array:
+        """A value for each row, `beside_images`. There its length is that of the whole pool."""
+        if device.is_resident(self.images):
+            values = np.resize(values, -(-len(values) // len(self.images)) * len(self.images))
+        return self.beside_images(values)
+
+    @functools.cached_property
+    def _members(self) -> Array:
+        return self.table(self.members)
+
+    def _members_for(self, rows: Numbers) -> Array:
+        return self._members if isinstance(rows, jax.Array) else self.members
+
     def originals(self, rows: Numbers) -> Images:
         """The images themselves."""
-        return device.take(self.images, self.members[rows])
+        members = self._members_for(rows)
+        return device.take(self.images, _look_up(members, rows))
 
-    def is_augmented(self, requests: Requests) -> np.ndarray:
-        """For each request, whether it asks for anything but the original."""
-        return (requests.strengths > 0) & (requests.views % self.augmenter.total > 0)
-
-    def mixing(self, requests: Requests) -> tuple[Numbers, Float[np.ndarray, " N"]]:
+    def mixing(self, requests: Requests) -> tuple[Numbers, Float[Array, " N"]]:
         """For each request, the row that it is mixed with, and its own share: 1 - s/8 if mixed."""
-        rows, views, strengths = requests
-        mixed = views % self.augmenter.total > self.augmenter.single
-        # Any row but its own, from a hash, so that the partner does not depend on the batch.
-        noise = _scramble(_scramble(self._salt, self.members[rows]), views)
-        others = (rows + 1 + (noise % max(len(self) - 1, 1)).astype(int)) % len(self)
-        return np.where(mixed, others, rows), (1 - mixed * strengths / 8).astype(np.float32)
+        plan = self._plan(requests)
+        return plan.partners, plan.shares
 
     def render(self, requests: Requests) -> Images:
         """The requested views. The device count must divide their number."""
-        rows, views, strengths = requests
-        ids, originals = self.members[rows], self.originals(rows)
-        if not (augmented := self.is_augmented(requests)).any():
-            return originals
-        partners, shares = self.mixing(requests)
-        depths = np.where((shares == 1) & augmented, strengths, 0)
-        if (shares < 1).any():
-            originals = _mix(None, (originals, self.originals(partners), shares))
-        return _stacker(self.augmenter.operators)(self._key, (originals, ids, views, depths))
+        if not (deepest := np.max(requests.strengths)):
+            return self.originals(requests.rows)
+        if not isinstance(requests.rows, jax.Array):
+            requests = requests._replace(rows=self.beside_images(requests.rows))
+        plan, mixes = self._plan(requests), self.augmenter.mixed > 0
+        if isinstance(plan.depths, np.ndarray):  # Then it is free to see what can be skipped.
+            deepest, mixes = plan.depths.max(), bool((plan.shares < 1).any())
+        images = device.take(self.images, plan.ids)
+        if mixes:
+            images = _mix(None, (images, self.originals(plan.partners), plan.shares))
+        for depth in range(deepest):
+            rows = images, plan.ids, plan.views, plan.depths
+            images = _deepen(self.augmenter.operators)((self._key, depth), rows)
+        return images
+
+    def _plan(self, requests: Requests) -> "_Plan":
+        members = self._members_for(requests.rows)
+        return _plan(self.augmenter, members, len(self), self._salt, requests)
 
 
-def _scramble(state: np.ndarray | np.uint64, numbers: Numbers) -> np.ndarray:
-    """Folds `numbers` into `state` with the SplitMix64 hash."""
-    x = state + numbers.astype(np.uint64) * 0x9E3779B97F4A7C15
-    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9
-    x = (x ^ x >> 27) * 0x94D049BB133111EB
-    return x ^ x >> 31
+class _Plan(NamedTuple):
+    """How to make each requested view: mix in its partner, or stack `depths` operators."""
+
+    ids: Numbers
+    views: Numbers
+    partners: Numbers
+    shares: Float[Array, " N"]
+    depths: Numbers
 
 
+@functools.partial(device.numpy_or_jit, static_argnums=0)
+def _plan(augmenter: Augmenter, members: Any, size: int, salt: Array, requests: Requests) -> _Plan:
+    xp, (rows, views, strengths) = members.__array_namespace__(), requests
+    ids, mixed = members[rows], views % augmenter.total > augmenter.single
+    # Any row but its own, from a hash, so that the partner does not depend on the batch.
+    noise = (keys.scramble(keys.scramble(salt, ids), views) >> 1).astype(np.int32)
+    partners = xp.where(mixed, (rows + 1 + noise % xp.maximum(size - 1, 1)) % size, rows)
+    depths = xp.where(augmenter.is_augmented(requests) & ~mixed, strengths, 0)
+    return _Plan(ids, views, partners, (1 - mixed * strengths / 8).astype(np.float32), depths)
+
+
+_look_up = device.numpy_or_jit(lambda table, rows: table[rows])
 _mix = sharding.pmap_rows(lambda _, rows: jax.vmap(mixup)(*rows))
 
 
 @functools.cache
-def _stacker(operators: tuple[Operator, ...]) -> Callable[[Key, tuple], Images]:
-    return sharding.pmap_rows(lambda key, rows: stack_operators(operators, key, *rows))
+def _deepen(operators: tuple[Operator, ...]) -> Callable[[tuple[Key, int], tuple], Images]:
+    return sharding.pmap_rows(lambda shared, rows: add_operator(operators, *shared, *rows))
 
 
 def tile_size(image_shape: tuple[int, ...]) -> int:
     """How many views to make or classify in one call: on CPU 512 small images."""
-    pixels = 2**19 if device.on_cpu() else 2**23 * jax.local_device_count()
+    pixels = CPU_PIXELS if device.on_cpu() else ACCELERATOR_PIXELS * jax.local_device_count()
     fitting = pixels // max(math.prod(image_shape[:2]), 2**10)
     return device.round_up(2 ** int(np.log2(max(fitting, 16))))
 
@@ -153,15 +198,21 @@ def make_views(
     (2, 5, 8, 8, 3)
     """
     images, num_views = as_images(images), as_count(num_views, "num_views")
-    if not isinstance(strength, jax.core.Tracer):
+    if not device.is_traced(strength):
         strength = as_count(strength, "strength")
     shape = (len(images), num_views, *images.shape[1:])
     rows, views, _ = Requests.grid(np.arange(len(images))[:, None], 1 + np.arange(num_views), 0)
     if not len(rows):
         return jnp.zeros(shape, np.uint8)
-    if any(isinstance(x, jax.core.Tracer) for x in (key, images, strength)):
-        batch = (jnp.asarray(images)[rows], rows, views, jnp.full(len(rows), strength))
-        return jnp.reshape(stack_operators(operators, key, *batch), shape)
+    if device.is_traced((key, images, strength)):
+        which = rows, views, jnp.full(len(rows), strength)
+        stacked = jax.lax.fori_loop(
+            0,
+            strength,
+            lambda depth, batch: add_operator(operators, key, depth, batch, *which),
+            jnp.asarray(images)[rows],
+        )
+        return stacked.reshape(shape)
 
     pool = PoolViews(key, Augmenter(num_views, 0, operators), images, np.arange(len(images)))
     requests = Requests.grid(rows, views, strength)

@@ -6,6 +6,9 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from campal_jax.errors import UserError
 
+# The rate rises and falls in every cycle, and a net needs about this long to settle again.
+_LEAST_WARM_STEPS = 200
+
 
 class Bounds(NamedTuple):
     """The limits of a number, or of each number of a tuple."""
@@ -67,6 +70,12 @@ class Learner:
 
     name: str
     options: Options
+    warm_start: bool
+    warm_fraction: Annotated[float, Bounds(0, 1)]
+
+    def warm_steps(self, steps: int) -> int:
+        """The length of a warm-started training that from scratch would take `steps`."""
+        return max(round(self.warm_fraction * steps), min(steps, _LEAST_WARM_STEPS))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -18,7 +18,6 @@ from PIL import Image, UnidentifiedImageError
 from campal_jax.data.pictures import SUFFIXES, Range, Scale, common_scale, decode, square
 from campal_jax.errors import UserError
 from campal_jax.runtime import progress
-from campal_jax.types import Indices
 
 MOST_IMAGES = 1_000_000
 _NOT_PHOTOS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
@@ -237,14 +236,14 @@ class Pictures:
     def __len__(self) -> int:
         return self.shape[0]
 
-    def __getitem__(self, rows: Indices | slice) -> np.ndarray:
+    def __getitem__(self, rows: np.ndarray | slice) -> np.ndarray:
         wanted = range(len(self))[rows] if isinstance(rows, slice) else rows.tolist()
         result = np.empty((len(wanted), *self.shape[1:]), np.uint8)
         for place, pixels in enumerate(in_threads(self._read, wanted)):
             result[place] = pixels
         return result
 
-    def digests(self, rows: Indices) -> list[bytes]:
+    def digests(self, rows: np.ndarray) -> list[bytes]:
         """A name for the pixels of each row."""
         size, scale = repr(self.shape[1:]), repr(sorted(self._scale.items()))
         entries = (self._entries[row] for row in rows)

@@ -9,7 +9,7 @@ import numpy as np
 from campal_jax.config import schema
 from campal_jax.config.plugins import resolve, with_options
 from campal_jax.config.recipes import recipe
-from campal_jax.data import Dataset
+from campal_jax.data.dataset import Dataset
 from campal_jax.errors import UserError
 from campal_jax.runtime import hosts, keys
 from campal_jax.types import Indices, Key

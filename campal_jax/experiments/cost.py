@@ -15,7 +15,7 @@ from campal_jax.augment.policy import MAGNITUDES
 from campal_jax.augment.views import Augmenter, PoolViews
 from campal_jax.config.parsing import changed
 from campal_jax.config.schema import Settings
-from campal_jax.data import Dataset
+from campal_jax.data.dataset import Dataset
 from campal_jax.data.pool import Pool
 from campal_jax.learners.randaugment import DEPTHS
 from campal_jax.methods import build_learner, named_selector
@@ -81,9 +81,10 @@ def count_work(settings: Settings, dataset: Dataset) -> Work:
         if trainer.backbone.is_frozen:
             work.views += examples - count
         else:
-            work.steps += trainer.num_steps(examples) + round(
-                probes * settings.train.probe_fraction
-            )
+            steps = trainer.num_steps(examples)
+            if settings.learner.warm_start and count > first:
+                steps = settings.learner.warm_steps(steps)
+            work.steps += steps + round(probes * settings.train.probe_fraction)
         candidates = min(budget.candidates or size, size - count)
         work.originals += len(dataset.x_test)
         if has_views:

@@ -13,7 +13,8 @@ from tqdm.auto import tqdm
 from campal_jax.config.recipes import to_settings
 from campal_jax.config.schema import Data, Settings
 from campal_jax.cycle import cycle, cycle_key
-from campal_jax.data import Dataset, load_dataset
+from campal_jax.data.dataset import Dataset
+from campal_jax.data.loading import load_dataset
 from campal_jax.data.pool import Pool
 from campal_jax.errors import UserError
 from campal_jax.experiments.annotators import build_annotator
@@ -58,7 +59,8 @@ def run(
     check_run(settings)
     folder = as_path(workdir) if workdir else default_workdir(settings)
     experiment = Experiment(settings, Store(folder), FeatureCache(folder / "features"), verbose)
-    return experiment.run(load_dataset, on_cycle, tensorboard)
+    with hosts.together(), hosts.in_step():
+        return experiment.run(load_dataset, on_cycle, tensorboard)
 
 
 def estimate_cost(config: ConfigDict) -> Cost:
@@ -158,8 +160,12 @@ class Experiment:
         state = store.read_state(history)
         learner = build_learner(settings, len(dataset.class_names), self.cache)
         selector, annotate = build_selector(settings), build_annotator(settings.annotator)
-        pool = Pool(device.put_if_fits(dataset.x_train), withheld=dataset.withheld)
-        test_images = device.put_if_fits(dataset.x_test)
+        # A frozen backbone sees each image once, and knows it again by a hash made on the host.
+        place = self.cache.pin if learner.trainer.backbone.is_frozen else device.put_if_fits
+        pool, test_images = (
+            Pool(place(dataset.x_train), withheld=dataset.withheld),
+            place(dataset.x_test),
+        )
         for metrics in history:
             pool = pool.reveal(metrics["added"], metrics["added_labels"])
 
@@ -174,7 +180,7 @@ class Experiment:
                 pool, k = pool.reveal(added, labels), settings.budget.query_size(number)
                 fit, query = cycle(cycle_key(root, number), learner, selector, pool, state, k)
                 with progress.phase("test"):
-                    predicted = np.argmax(fit.model(test_images).logits, -1)
+                    predicted, _ = fit.model.likeliest(test_images)
                 with progress.phase("save"):
                     model = dataclasses.replace(
                         fit.model, class_names=dataset.class_names, scale=dataset.scale

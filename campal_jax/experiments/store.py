@@ -19,7 +19,7 @@ from campal_jax.config import source_code
 from campal_jax.config.parsing import differences
 from campal_jax.config.recipes import recipe
 from campal_jax.config.schema import Settings
-from campal_jax.data import Dataset
+from campal_jax.data.dataset import Dataset
 from campal_jax.errors import UserError
 from campal_jax.models import build_backbone
 from campal_jax.models.linear import for_embeddings

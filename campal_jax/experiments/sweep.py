@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from campal_jax.config.schema import Data
 from campal_jax.config.sweeps import PlannedRun, Sweep
-from campal_jax.data import Dataset, load_dataset
+from campal_jax.data.dataset import Dataset
+from campal_jax.data.loading import load_dataset
 from campal_jax.errors import UserError
 from campal_jax.experiments.report.study_page import write_report
 from campal_jax.experiments.run import Experiment, check_run

@@ -4,9 +4,8 @@ import re
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import jax
 import numpy as np
 
 from campal_jax.data.folder import Folder, in_threads, pages_note, read_pixels
@@ -14,11 +13,12 @@ from campal_jax.errors import UserError
 from campal_jax.labeling.classes import SKIP
 from campal_jax.labeling.questions import path_cell
 from campal_jax.labeling.rows import MODEL, PERSON
-from campal_jax.models.classifier import Classifier
-from campal_jax.models.scan import Scanner
 from campal_jax.storage.files import PathLike, as_path
 from campal_jax.storage.spreadsheet import csv_bytes
-from campal_jax.types import Images, Outputs
+
+if TYPE_CHECKING:  # `label` reads this file's format, and has no need of JAX.
+    from campal_jax.models.classifier import Classifier
+    from campal_jax.types import Images
 
 # The last two let `label` tell what a person has changed in the file, and for which picture.
 HEADER = ("path", "label", "confidence", "source", "guess", "campal_sha256")
@@ -34,18 +34,11 @@ class Prediction(NamedTuple):
     source: str
 
 
-@jax.jit
-def likeliest(outputs: Outputs) -> tuple[jax.Array, jax.Array]:
-    """Each image's likeliest class, and its probability."""
-    p = jax.nn.softmax(outputs.logits)
-    return p.argmax(-1), p.max(-1)
-
-
-def predict_images(model: Classifier, images: Images, paths: Sequence[str]) -> list[Prediction]:
+def predict_images(model: "Classifier", images: "Images", paths: Sequence[str]) -> list[Prediction]:
     """A prediction for each of `images`, under its path."""
     if not paths:
         return []
-    classes, confidences = Scanner.of(model, images, np.arange(len(paths))).originals(likeliest)
+    classes, confidences = model.likeliest(images)
     return [
         Prediction(path, model.class_names[number], min(round(float(p), 4), _SUREST_GUESS), MODEL)
         for path, number, p in zip(paths, classes, confidences, strict=True)
@@ -53,7 +46,7 @@ def predict_images(model: Classifier, images: Images, paths: Sequence[str]) -> l
 
 
 def predict_folder(
-    model: Classifier, folder: Folder, labels: Mapping[str, str]
+    model: "Classifier", folder: Folder, labels: Mapping[str, str]
 ) -> list[Prediction]:
     """A label for each file. Those in `labels`, which are by id, stand."""
     rest = [id_ for id_ in folder.paths if id_ not in labels]
@@ -101,7 +94,7 @@ def header_of(path: Path) -> list[str]:
         return re.findall(r"\w+", file.readline(200)) or [""]
 
 
-def predict_files(model: Classifier, paths: Sequence[PathLike]) -> list[Prediction]:
+def predict_files(model: "Classifier", paths: Sequence[PathLike]) -> list[Prediction]:
     """Decodes, crops and scales each file as the model's training did, and classifies it."""
     if len(model.image_shape) == 1:
         raise UserError("This model was trained on embeddings. Call it on those, not on files.")

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ml_collections import ConfigDict
 from tqdm.auto import tqdm
@@ -19,13 +19,12 @@ from campal_jax.labeling.predictions import Prediction
 from campal_jax.labeling.session import Session
 from campal_jax.labeling.setup import Setup, scan
 from campal_jax.labeling.status import Status
-from campal_jax.models.classifier import Classifier
-from campal_jax.models.feature_cache import FeatureCache
-from campal_jax.models.model_file import model_bytes
 from campal_jax.runtime import progress
-from campal_jax.storage import files, records
+from campal_jax.storage import files
 from campal_jax.storage.files import PathLike, as_path
-from campal_jax.training.unused_keys import unused_settings
+
+if TYPE_CHECKING:
+    from campal_jax.models.classifier import Classifier
 
 MOST_QUESTIONS = 2000
 _SECONDS_OF_PATIENCE = 5
@@ -60,12 +59,9 @@ class Project:
             for sheet in (questions.SHEET, questions.WORKBOOK):
                 session.protect(self.workdir / sheet)
             new_classes, asked = Classes(log.classes, classes).new, session.pending()[:count]
-            if config or overrides:
-                self._report(unused_settings(session.setup.settings, in_project=True))
-            new, renamed = (
-                session.round().questions(count - len(asked), self._say),
-                session.renamed(),
-            )
+            with session.round() as round_:
+                self._report(round_.unused_settings() if config or overrides else [])
+                new, renamed = round_.questions(count - len(asked), self._say), session.renamed()
             if new or new_classes or renamed:
                 log.add(classes=new_classes, questions=new, renamed=renamed)
             session.setup.save(self.workdir)
@@ -121,7 +117,7 @@ class Project:
 
     def status(self) -> Status:
         """The counts, and the accuracy estimate."""
-        with self._session(read_only=True) as session:
+        with self._session(read_only=True) as session, session.round() as round_:
             log, paths = session.log, session.folder.paths
             counts = collections.Counter(x.label for x in log.answers.values() if x.id in paths)
             return Status(
@@ -132,13 +128,13 @@ class Project:
                 missing=len(log.labels.keys() - paths.keys()),
                 left_out=session.folder.left_out(),
                 notes=session.folder.notes(),
-                estimate=session.round().estimate(),
+                estimate=round_.estimate(),
             )
 
-    def model(self) -> Classifier:
+    def model(self) -> "Classifier":
         """The model of all labels so far, which `load_model(workdir)` then gives too."""
-        with self._session() as session:
-            return self._saved_model(session)
+        with self._session() as session, session.round() as round_:
+            return round_.saved_model()
 
     def predict(
         self, out: PathLike | None = None, *, images: PathLike | None = None
@@ -148,7 +144,7 @@ class Project:
         `images` is a folder or one file. A label that the person gave stands.
         """
         path = predictions.checked_output(out) if out else None
-        with self._session() as session:
+        with self._session() as session, session.round() as round_:
             if path and "guess" in predictions.header_of(path):
                 session.protect(path)
             folder = session.folder
@@ -156,7 +152,7 @@ class Project:
                 place = as_path(images)
                 root, only = (place.parent, [place.name]) if place.is_file() else (place, None)
                 folder = Folder.scan(root, folder.entries, only)
-            model = self._saved_model(session)
+            model = round_.saved_model()
             if images:
                 self._report(folder.left_out() + folder.notes(model.scale))
             rows = predictions.predict_folder(model, folder, session.log.labels)
@@ -179,20 +175,11 @@ class Project:
         """
         Setup.read(self.workdir, images, config, changes)  # A mistake leaves no workdir behind.
         lock = files.locked(self.workdir, _SECONDS_OF_PATIENCE)
-        with (
-            contextlib.nullcontext() if read_only else lock,
-            progress.recording(self._verbose),
-            FeatureCache(self.workdir / "cache") as cache,
-        ):
+        with contextlib.nullcontext() if read_only else lock, progress.recording(self._verbose):
             setup, log = Setup.read(self.workdir, images, config, changes), Log.read(self.workdir)
             folder = scan(setup.images, self.workdir / "cache")
             self._report([] if read_only else folder.left_out() + folder.notes())
-            yield Session(setup, folder, log, cache)
-
-    def _saved_model(self, session: Session) -> Classifier:
-        model = session.round().model()
-        files.write_whole(self.workdir / records.MODEL, model_bytes(model, whole=False))
-        return model
+            yield Session(setup, folder, log)
 
     def _report_conflicts(
         self, given: Given, changed: list[Answer], before: Mapping[str, str], session: Session

@@ -2,12 +2,11 @@
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
 import jax
 import numpy as np
-import scipy
 
 from campal_jax.config.schema import Settings
 from campal_jax.cycle import cycle, cycle_key
@@ -15,26 +14,21 @@ from campal_jax.data.folder import Folder
 from campal_jax.data.pool import Pool
 from campal_jax.errors import UserError
 from campal_jax.labeling.log import Log, Question
-from campal_jax.labeling.predictions import likeliest
+from campal_jax.labeling.status import FEWEST_FOR_AN_ESTIMATE, Estimate
 from campal_jax.learners.base import Learner
-from campal_jax.methods import build_learner, build_selector, first_strategy
+from campal_jax.methods import build_learner, build_selector, check_method, first_strategy
 from campal_jax.models import natural_size
 from campal_jax.models.classifier import Classifier
 from campal_jax.models.feature_cache import FeatureCache
+from campal_jax.models.model_file import model_bytes
 from campal_jax.models.scan import Scanner
 from campal_jax.runtime import keys
+from campal_jax.storage import files, records
+from campal_jax.training.unused_keys import unused_settings
 from campal_jax.types import Indices
 
-FOLDS, FEWEST_FOR_AN_ESTIMATE = 5, 5
-
-
-class Estimate(NamedTuple):
-    """Accuracy on images that were drawn at random, with Wilson's 95% interval."""
-
-    accuracy: float
-    low: float
-    high: float
-    num_images: int
+# With many labels a model hardly misses a fifth of them, so fewer folds will do.
+_MOST_FOLDS, _LABELS_IN_ALL_FOLDS = 5, 3000
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,14 +65,20 @@ class Round:
         # Mixed, so that a person who stops halfway has answered some of both kinds.
         return [chosen[place] for place in keys.generator(key).permutation(len(chosen))]
 
-    def model(self) -> Classifier:
-        """The model of all labels."""
+    def saved_model(self) -> Classifier:
+        """The model of all labels, which it also writes to the workdir."""
         if len(self.classes) < 2:
             raise UserError(
                 "A model needs labeled images of two classes or more. Run query, and label them."
             )
         model = self._fit(self._pool)
-        return dataclasses.replace(model, class_names=self.classes, scale=self.folder.scale)
+        model = dataclasses.replace(model, class_names=self.classes, scale=self.folder.scale)
+        files.write_whole(self.log.path.parent / records.MODEL, model_bytes(model, whole=False))
+        return model
+
+    def unused_settings(self) -> list[str]:
+        """A line for each reason why some changed keys do nothing."""
+        return unused_settings(self.settings, in_project=True)
 
     def estimate(self) -> Estimate | None:
         """The accuracy on the random questions, each judged by a model that never saw it.
@@ -89,15 +89,15 @@ class Round:
         places = np.flatnonzero(np.isin(pool.labeled, self._rows(random)))
         if len(places) < FEWEST_FOR_AN_ESTIMATE or len(self.classes) < 2:
             return None
-        right = 0
-        for held in np.array_split(places, FOLDS):
+        right, count = 0, len(pool.labeled)
+        folds = max(
+            math.ceil(_LABELS_IN_ALL_FOLDS / count), round(_MOST_FOLDS * len(places) / count)
+        )
+        for held in np.array_split(places, min(folds, _MOST_FOLDS)):
             rest = Pool(pool.images, np.delete(pool.labeled, held), np.delete(pool.labels, held))
-            found, _ = Scanner.of(self._fit(rest), pool.images, pool.labeled[held]).originals(
-                likeliest
-            )
-            right += int(np.sum(found == pool.labels[held]))
-        low, high = scipy.stats.binomtest(right, len(places)).proportion_ci(method="wilson")
-        return Estimate(right / len(places), float(low), float(high), len(places))
+            scanner = Scanner.of(self._fit(rest), pool.images, pool.labeled[held])
+            right += int(np.sum(scanner.originals().logits.argmax(1) == pool.labels[held]))
+        return Estimate.of(right, len(places))
 
     @functools.cached_property
     def _ids(self) -> np.ndarray:
@@ -124,6 +124,7 @@ class Round:
 
     @functools.cached_property
     def _learner(self) -> Learner:
+        check_method(self.settings, lacking=("fixed pool",))
         return build_learner(self.settings, max(len(self.classes), 1), self.cache)
 
     def _fit(self, pool: Pool) -> Classifier:

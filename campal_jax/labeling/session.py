@@ -1,9 +1,10 @@
 """A project as one command finds it, while that command holds the lock."""
 
+import contextlib
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from campal_jax.data.folder import Folder
 from campal_jax.errors import UserError
@@ -11,24 +12,30 @@ from campal_jax.labeling import answers
 from campal_jax.labeling.classes import Classes
 from campal_jax.labeling.decisions import new_decisions
 from campal_jax.labeling.log import Log, Question
-from campal_jax.labeling.rounds import Round
 from campal_jax.labeling.setup import Setup
-from campal_jax.models.feature_cache import FeatureCache
 from campal_jax.storage import files
 from campal_jax.storage.files import PathLike, as_path
 
+if TYPE_CHECKING:
+    from campal_jax.labeling.rounds import Round
+
 
 class Session(NamedTuple):
-    """The setup, the folder, the log and the features."""
+    """The setup, the folder and the log."""
 
     setup: Setup
     folder: Folder
     log: Log
-    cache: FeatureCache
 
-    def round(self) -> Round:
-        """The pool and the model of the labels so far."""
-        return Round(self.setup.settings, self.folder, self.log, self.cache)
+    @contextlib.contextmanager
+    def round(self) -> Iterator["Round"]:
+        """The pool and the model of the labels so far. Leaving the block saves new features."""
+        # Imported here, since `label` takes a fraction of the time that JAX needs to load.
+        from campal_jax.labeling.rounds import Round
+        from campal_jax.models.feature_cache import FeatureCache
+
+        with FeatureCache(self.log.path.parent / "cache") as cache:
+            yield Round(self.setup.settings, self.folder, self.log, cache)
 
     def pending(self) -> list[Question]:
         """The open questions whose pictures are still there, at their present paths."""

@@ -16,8 +16,6 @@ from campal_jax.config.schema import Settings
 from campal_jax.data.folder import Entry, Folder
 from campal_jax.data.pictures import Range
 from campal_jax.errors import UserError
-from campal_jax.methods import check_method
-from campal_jax.models import BACKBONES
 from campal_jax.storage import files, records
 from campal_jax.storage.migrations import stored_settings
 
@@ -73,6 +71,8 @@ class Setup:
                 f"The image folder {places[0]} does not exist. If it has moved, give its new place "
                 "once, as in query --images=DIR."
             )
+        if path.exists() and not (config or changes):
+            return cls(found.resolve(), settings)  # They were checked before they were saved.
         settings = settings if config else _without_replaced(settings, changes)
         settings = to_settings(to_config(settings), changes)
         return cls(found.resolve(), _checked(settings, changes))
@@ -102,6 +102,8 @@ def _as_project(settings: Settings) -> Settings:
 
 def _without_replaced(settings: Settings, changes: Mapping[str, Any]) -> Settings:
     """Forgets the options and weights of each remembered piece that `changes` names another for."""
+    from campal_jax.models import BACKBONES  # `label` has no need of JAX.
+
     forgotten: dict[str, Any] = {}
     for section in ("strategy", "learner", "model"):
         old = getattr(settings, section).name
@@ -113,6 +115,8 @@ def _without_replaced(settings: Settings, changes: Mapping[str, Any]) -> Setting
 
 
 def _checked(settings: Settings, changes: Mapping[str, Any]) -> Settings:
+    from campal_jax.methods import check_method
+
     for key, (_, value) in differences(recipe(), settings).items():
         if any(given.startswith(key) for given in changes) and key in _FOR_RUNS_ONLY:
             raise UserError(

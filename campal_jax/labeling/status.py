@@ -1,8 +1,27 @@
 """Where a project stands."""
 
 import dataclasses
+import math
+from typing import NamedTuple
 
-from campal_jax.labeling.rounds import FEWEST_FOR_AN_ESTIMATE, Estimate
+FEWEST_FOR_AN_ESTIMATE = 5
+_Z = 1.959964  # 95% of a normal distribution lies within this many deviations.
+
+
+class Estimate(NamedTuple):
+    """Accuracy on images that were drawn at random, with Wilson's 95% interval."""
+
+    accuracy: float
+    low: float
+    high: float
+    num_images: int
+
+    @classmethod
+    def of(cls, right: int, count: int) -> "Estimate":
+        """The estimate if `right` of `count` images were classified rightly."""
+        centre = (right + _Z**2 / 2) / (count + _Z**2)
+        half = _Z * math.sqrt(right * (count - right) / count + _Z**2 / 4) / (count + _Z**2)
+        return cls(right / count, max(centre - half, 0), min(centre + half, 1), count)
 
 
 @dataclasses.dataclass(frozen=True)

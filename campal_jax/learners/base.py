@@ -13,7 +13,7 @@ from campal_jax.learners import randaugment
 from campal_jax.models.scan import Scanner
 from campal_jax.runtime import keys, progress
 from campal_jax.training.batches import Examples
-from campal_jax.training.fit import Fit, State
+from campal_jax.training.fit import WARM_START, Fit, State
 from campal_jax.training.objective import Loss, Objective
 from campal_jax.training.trainer import Trainer
 from campal_jax.types import Key
@@ -22,9 +22,10 @@ from campal_jax.types import Key
 class Learner:
     """Trains a model on a pool. A subclass may name an `objective`, and override `examples`."""
 
-    # Both are set from the config.
+    # These are set from the config.
     trainer: Trainer
     augment: schema.Augment
+    config: schema.Learner
 
     objective = Objective()
     # What it cannot do without, and what it offers a selector: see `methods.py`.
@@ -36,13 +37,15 @@ class Learner:
         augment, search = self.choose_strength(key, pool)
         plain = _labeled_examples(key, pool, augment, search.strength)
         trainer = self.trainer_for(augment, search.strength)
+        start, steps = state.get(WARM_START), self.trainer.num_steps(len(plain))
+        fraction = self.config.warm_steps(steps) / steps if start else 1
         with progress.phase("train"):
             examples, state = self.examples(keys.derive(key, "examples"), plain, state)
-            model, helpers = trainer.fit(keys.derive(key, "train"), examples)
-        train = dataclasses.replace(
-            trainer.config, steps=max(self.trainer.num_steps(len(plain)), 1)
-        )
-        return Fit(model, search, augment, train, helpers, state)
+            trained = trainer.fit(keys.derive(key, "train"), examples, fraction, start)
+        if self.config.warm_start and not trainer.backbone.is_frozen:
+            state = {**state, WARM_START: trained.weights()}
+        train = dataclasses.replace(trainer.config, steps=max(round(steps * fraction), 1))
+        return Fit(trained.model, search, augment, train, trained.helpers, state)
 
     def examples(self, key: Key, plain: Examples, state: State) -> tuple[Examples, State]:
         """What to train on, given the labeled images' views, and the state to pass on."""

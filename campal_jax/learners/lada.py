@@ -43,14 +43,14 @@ class WithPairs(Examples):
         # A generator for each purpose, so that the draws do not depend on the block's length.
         where, which, how = (keys.generator(keys.derive(key, n)) for n in ("where", "which", "how"))
         for requests, _ in super().stream(key, shape, fresh):
-            rows, weights = requests.rows.copy(), np.ones((len(LAYERS), *shape), np.float32)
+            rows, weights = np.array(requests.rows), np.ones((len(LAYERS), *shape), np.float32)
             steps, couples = np.nonzero(where.random((shape[0], shape[1] // 2)) > 1 / self.stretch)
             chosen = (which.random(len(steps)) * len(self.pairs)).astype(int)[:, None]
             places = steps[:, None], 2 * couples[:, None] + (0, 1)
             rows[places] = self.pairs[chosen[:, 0], :, None]
             a = self.a[chosen].repeat(2, 1)
             weights[self.layers[chosen], *places] = how.beta(a, a)[..., None]
-            yield requests._replace(rows=rows), tuple(weights)
+            yield requests._replace(rows=rows, views=np.array(requests.views)), tuple(weights)
 
 
 @dataclasses.dataclass(frozen=True)

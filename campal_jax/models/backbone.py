@@ -14,7 +14,7 @@ from jax.typing import DTypeLike
 from campal_jax.config import schema
 from campal_jax.config.recipes import recipe
 from campal_jax.models.checkpoint import Checkpoint
-from campal_jax.runtime import device, sharding
+from campal_jax.runtime import device
 from campal_jax.types import Images, Outputs
 
 Path: TypeAlias = tuple[str, ...]
@@ -24,30 +24,6 @@ Path: TypeAlias = tuple[str, ...]
 def compute_dtype() -> DTypeLike:
     """bfloat16 on accelerators. Weights, statistics and outputs stay float32 everywhere."""
     return jnp.float32 if device.on_cpu() else jnp.bfloat16
-
-
-def convolve(x: jax.Array, width: int, size: int, stride: int = 1, **options: Any) -> jax.Array:
-    """A square convolution without bias. Call it inside a compact method."""
-    # Explicit padding, because at stride 2 "SAME" pads one side only.
-    layer = nn.Conv(
-        width, (size, size), stride, size // 2, use_bias=False, dtype=x.dtype, **options
-    )
-    height, breadth = (-(-side // stride) for side in x.shape[1:3])
-    if height * breadth >= size * size:
-        return layer(x)
-    # XLA swaps a kernel with a smaller map, which on CPU is 100 times slower, so enlarge the map.
-    extra = [(0, max(size * stride - side, 0)) for side in x.shape[1:3]]
-    # The barriers keep XLA from folding the margin away again, going forward and back.
-    enlarged = jax.lax.optimization_barrier(jnp.pad(x, [(0, 0), *extra, (0, 0)]))
-    return jax.lax.optimization_barrier(layer(enlarged))[:, :height, :breadth]
-
-
-def batch_norm(x: jax.Array, train: bool, *, use_scale: bool = True) -> jax.Array:
-    """BatchNorm whose statistics span the devices. Call it inside a compact method."""
-    # Flax's default momentum of 0.99 lags far behind a training of a few hundred steps.
-    return nn.BatchNorm(
-        not train, momentum=0.9, use_scale=use_scale, dtype=x.dtype, axis_name=sharding.AXIS
-    )(x)
 
 
 class Standardize(nn.Module):

@@ -9,22 +9,22 @@ from typing import Any
 import jax
 import numpy as np
 
-from campal_jax.augment.views import PoolViews, Requests, tile_size
+from campal_jax.augment.views import Augmenter, PoolViews, Requests, tile_size
 from campal_jax.data.pictures import Scale
 from campal_jax.errors import UserError
 from campal_jax.models import Backbone
 from campal_jax.models.feature_cache import FeatureCache
 from campal_jax.models.frozen_features import FrozenFeatures
-from campal_jax.runtime import device, sharding, tiling
+from campal_jax.runtime import device, progress, sharding, tiling
 from campal_jax.runtime.arrays import as_embeddings, as_images
-from campal_jax.types import Images, Outputs
+from campal_jax.types import Images, Indices, Outputs
 
 
 @functools.cache
 def _forward(backbone: Backbone) -> Callable[[Any, Images], Any]:
     def forward(variables: Any, images: Images) -> Any:
         # A CPU is faster on pieces whose activations stay in its cache.
-        size = math.gcd(len(images), 32) if device.on_cpu() else len(images)
+        size = math.gcd(len(images), 16) if device.on_cpu() else len(images)
         pieces = images.reshape(-1, size, *images.shape[1:])
         outputs = jax.lax.map(functools.partial(backbone.apply, variables), pieces)
         return jax.tree.map(lambda x: jax.lax.collapse(x, 0, 2), outputs)
@@ -59,7 +59,7 @@ class Classifier:
         """How many images are classified at once. Cached features allow a larger batch."""
         chosen = self.backbone.config.inference_batch_size
         size = device.round_up(chosen) if chosen else tile_size(self.image_shape)
-        return max(size, device.round_up(64)) if self._frozen else size
+        return max(size, device.round_up(256)) if self._frozen else size
 
     @property
     def least_batch(self) -> int:
@@ -70,7 +70,9 @@ class Classifier:
         """Classifies one batch, which the device count divides, and leaves the result there."""
         self._check_shape(images)
         if not self._frozen:
-            return _forward(self.backbone)(self.variables, images)
+            return tiling.on_cores(
+                functools.partial(_forward(self.backbone), self.variables), images
+            )
         return self._on_features(self._frozen.of_images(images, np.arange(len(images))))
 
     def on_views(self, views: PoolViews, requests: Requests) -> Outputs:
@@ -95,8 +97,28 @@ class Classifier:
         images = as_embeddings(images) if len(self.image_shape) == 1 else as_images(images)
         if not len(images):
             return Outputs(*(x[:0] for x in self(np.zeros((1, *images.shape[1:]), np.uint8))))
-        return tiling.map_tiles(
-            lambda rows: self.on_tile(device.take(images, rows)),
-            np.arange(len(images)),
-            self.batch_size,
-        )
+        return self._map(lambda outputs: outputs, images)
+
+    def likeliest(self, images: Images) -> tuple[Indices, np.ndarray]:
+        """The likeliest class of each of these checked images, and its probability."""
+        with progress.bar(len(images), "image") as bar:
+            classes, confidences = self._map(_likeliest, images, bar.update)
+        if np.isnan(confidences).any():
+            raise UserError("The model gives NaN outputs. Check its training.")
+        return classes, confidences
+
+    def _map(self, reduce: Callable[[Outputs], Any], images: Images, *on_done: Any) -> Any:
+        self._check_shape(images)
+        rows = np.arange(len(images))
+        views = PoolViews(jax.random.key(0), Augmenter(), images, rows)
+
+        def classify(tile: Indices) -> Any:
+            return reduce(self.on_views(views, Requests.grid(tile, 0, 0)))
+
+        return tiling.map_tiles(classify, rows, self.batch_size, *on_done)
+
+
+@jax.jit
+def _likeliest(outputs: Outputs) -> tuple[jax.Array, jax.Array]:
+    p = jax.nn.softmax(outputs.logits)
+    return p.argmax(-1), p.max(-1) + 0 * p.sum(-1)  # A maximum may drop a NaN.

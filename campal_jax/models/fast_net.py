@@ -10,7 +10,8 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from campal_jax.models.backbone import Backbone, batch_norm, convolve
+from campal_jax.models.backbone import Backbone
+from campal_jax.models.layers import batch_norm, convolve, max_pool
 from campal_jax.types import Key
 
 
@@ -36,18 +37,6 @@ def identity_start(
     kept = min(inputs // halves, outputs)
     kernel = nn.initializers.variance_scaling(1 / 3, "fan_in", "uniform")(key, shape, dtype)
     return kernel.at[..., :kept].set(0).at[1, 1, :, :kept].set(jnp.eye(inputs, kept))
-
-
-def _halve(x: jax.Array) -> jax.Array:
-    """2x2 max-pooling by comparison, whose gradient is far quicker on CPU than `nn.max_pool`'s."""
-    count, height, width, channels = x.shape
-    # An odd last row or column is kept: on small images it is a large part of the picture.
-    x = jnp.pad(x, ((0, 0), (0, height % 2), (0, width % 2), (0, 0)), constant_values=-jnp.inf)
-    height, width = x.shape[1] // 2, x.shape[2] // 2
-    for shape in ((count, height, -1), (count, height, width, 2 * channels)):
-        first, second = jnp.split(x.reshape(shape), 2, axis=-1)
-        x = jnp.where(first >= second, first, second)
-    return x
 
 
 class Whiten(nn.Module):
@@ -81,18 +70,20 @@ class Block(nn.Module):
     width: int
     deep: bool
 
+    groups = 1  # Of channels, which share their statistics and their bias.
+
     def conv(self, x: jax.Array) -> jax.Array:
         """A new 3x3 convolution."""
         return convolve(x, self.width, 3, kernel_init=identity_start)
 
     def activate(self, x: jax.Array, train: bool) -> jax.Array:
         """A new BatchNorm, and GELU."""
-        return nn.gelu(batch_norm(x, train, use_scale=False))
+        return nn.gelu(batch_norm(x, train, use_scale=False, groups=self.groups))
 
     @nn.compact
     def __call__(self, x: jax.Array, train: bool) -> jax.Array:
         """A map of half the size."""
-        x = self.activate(_halve(self.conv(x)), train)
+        x = self.activate(max_pool(self.conv(x)), train)
         y = self.activate(self.conv(x), train)
         return x + self.activate(self.conv(y), train) if self.deep else y
 

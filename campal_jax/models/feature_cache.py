@@ -1,10 +1,12 @@
 """A frozen backbone's features, kept by the content of their images."""
 
+import hashlib
 import io
 import time
 import uuid
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import jax
 import numpy as np
@@ -28,12 +30,29 @@ class FeatureCache:
         self._known: dict[str, dict[bytes, np.ndarray]] = {}
         self._unsaved: dict[str, list[bytes]] = {}
         self._saved_at = time.monotonic()
+        self._pinned: dict[int, tuple[np.ndarray, dict[int, bytes]]] = {}
 
     def __enter__(self) -> "FeatureCache":
         return self
 
     def __exit__(self, *_: object) -> None:
         self._save()
+        self._pinned.clear()
+
+    def pin(self, images: np.ndarray) -> np.ndarray:
+        """Returns `images`, which must not change in this `with` block: each is hashed once."""
+        return self._pinned.setdefault(id(images), (images, {}))[0]
+
+    def digests(self, images: Any, rows: Indices) -> list[bytes]:
+        """A name for each image's content. Files know theirs without being decoded."""
+        if hasattr(images, "digests"):
+            return images.digests(rows)
+        # JAX keeps the host's copy of an array, so one on a device is fetched only once.
+        pixels, known = self._pinned.get(id(images)) or (np.asarray(images), {})
+        shape, numbers = repr(images.shape[1:]).encode(), rows.tolist()
+        for row in set(numbers) - known.keys():
+            known[row] = hashlib.sha256(shape + pixels[row].tobytes()).digest()
+        return [known[row] for row in numbers]
 
     def get(
         self, model: str, digests: Sequence[bytes], compute: Callable[[Indices], Features]

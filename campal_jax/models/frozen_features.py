@@ -27,14 +27,6 @@ def _code_of(kind: Any) -> str:
     return kind.__qualname__ + source_code.fingerprint(f"{kind.__module__}:{kind.__qualname__}")
 
 
-def _digests(images: Any, rows: Indices) -> list[bytes]:
-    """A name for each image's content. Files know theirs without being decoded."""
-    if hasattr(images, "digests"):
-        return images.digests(rows)
-    shape, pixels = repr(images.shape[1:]).encode(), np.asarray(device.take(images, rows))
-    return [hashlib.sha256(shape + image.tobytes()).digest() for image in pixels]
-
-
 @dataclasses.dataclass(frozen=True)
 class FrozenFeatures:
     """Runs the backbone on those images only that the cache lacks."""
@@ -64,15 +56,17 @@ class FrozenFeatures:
         """The features of `images[rows]`."""
         return self.cache.get(
             self._name,
-            _digests(images, rows),
+            self.cache.digests(images, rows),
             lambda new: self._embed(lambda tile: device.take(images, tile), rows[new]),
         )
 
     def of_views(self, views: PoolViews, requests: Requests) -> Features:
         """Takes originals from the cache, and makes each other view once, however often asked."""
+        if not np.any(requests.strengths):
+            return self.of_images(views.images, views.members[requests.rows])
         distinct, back = np.unique(np.stack(requests), axis=1, return_inverse=True)
         requests = Requests(*distinct)
-        changed = views.is_augmented(requests)
+        changed = views.augmenter.is_augmented(requests)
         kept, made = np.flatnonzero(~changed), np.flatnonzero(changed)
         parts = []
         if len(kept):

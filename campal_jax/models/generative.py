@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-from campal_jax.models.backbone import convolve
+from campal_jax.models.layers import convolve
 from campal_jax.types import Array
 
 Pixels = Float[Array, "N H W C"]

@@ -6,31 +6,27 @@ swaps the two halves of the channels. Each label then teaches both orientations 
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 
-from campal_jax.models.backbone import convolve
 from campal_jax.models.fast_net import Block, FastNet, Whiten, identity_start
+from campal_jax.models.layers import convolve
 
 
-def _with_mirrored_filters(x: jax.Array, kernel: jax.Array, *args: Any, **kwargs: Any) -> jax.Array:
+def _with_mirrored_filters(kernel: jax.Array) -> jax.Array:
     mirrored = jnp.roll(kernel[:, ::-1], kernel.shape[2] // 2, axis=2)
-    both = jnp.concatenate([kernel, mirrored], axis=-1)
-    return jax.lax.conv_general_dilated(x, both, *args, **kwargs)
+    return jnp.concatenate([kernel, mirrored], axis=-1)
 
 
 class _MirrorBlock(Block):
+    groups = 2
+
     def conv(self, x: jax.Array) -> jax.Array:
         start = functools.partial(identity_start, halves=2)
         half = -(-self.width // 2)
-        return convolve(x, half, 3, kernel_init=start, conv_general_dilated=_with_mirrored_filters)
-
-    def activate(self, x: jax.Array, train: bool) -> jax.Array:
-        # Both halves share their statistics and their bias.
-        return super().activate(x.reshape(*x.shape[:-1], 2, -1), train).reshape(x.shape)
+        return convolve(x, half, 3, kernel_init=start, expand=_with_mirrored_filters)
 
 
 class MirrorNet(FastNet):

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax
 
-from campal_jax.models.backbone import Backbone, batch_norm, convolve
+from campal_jax.models.backbone import Backbone
+from campal_jax.models.layers import batch_norm, convolve
 
 
 def _conv_norm(x: jax.Array, train: bool, width: int, size: int, stride: int = 1) -> jax.Array:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import flax.linen as nn
 import jax
 
-from campal_jax.models.backbone import convolve
+from campal_jax.models.layers import convolve
 from campal_jax.models.pretrained import Published
 
 

@@ -12,7 +12,7 @@ from campal_jax.augment.views import Augmenter, PoolViews, Requests, tile_size
 from campal_jax.errors import UserError
 from campal_jax.models.classifier import Classifier
 from campal_jax.runtime import progress, tiling
-from campal_jax.types import Images, Indices, Outputs, Predict
+from campal_jax.types import Array, Images, Indices, Outputs, Predict
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,6 +44,7 @@ class Scanner:
         reduce: Callable[[Outputs], Any],
         requests: Requests,
         on_done: Callable[[int], object],
+        on_device: bool = False,
     ) -> Any:
         """Classifies the requested views, and returns `reduce(outputs)` with a row for each."""
 
@@ -52,15 +53,29 @@ class Scanner:
             return reduce(outputs), _is_broken(outputs)
 
         places = np.arange(len(requests.rows))
-        return unless_broken(*tiling.map_tiles(scan, places, self.batch_size, on_done))
+        return unless_broken(*tiling.map_tiles(scan, places, self.batch_size, on_done, on_device))
 
-    def originals(self, reduce: Callable[[Outputs], Any] = lambda outputs: outputs) -> Any:
-        """Classifies the images without augmentation, and returns `reduce(outputs)`."""
-        with progress.phase("inference"), progress.bar(len(self.views), "image") as bar:
-            return self.each(reduce, Requests.grid(np.arange(len(self.views)), 0, 0), bar.update)
+    def originals(
+        self,
+        reduce: Callable[[Outputs], Any] = lambda outputs: outputs,
+        *,
+        rows: Indices | None = None,
+        on_device: bool = False,
+    ) -> Any:
+        """Classifies the images, or `rows`, without augmentation, and returns `reduce(outputs)`.
+
+        That is in NumPy. With `on_device`, it stays on an accelerator that has room for it.
+        """
+        rows = np.arange(len(self.views)) if rows is None else rows
+        with progress.phase("inference"), progress.bar(len(rows), "image") as bar:
+            return self.each(reduce, Requests.grid(rows, 0, 0), bar.update, on_device)
 
     def across_views(
-        self, reduce: Callable[[Outputs, Requests], Any], rows: Indices, strengths: tuple[int, ...]
+        self,
+        reduce: Callable[[Outputs, Requests], Any],
+        rows: Indices,
+        strengths: tuple[int, ...],
+        on_device: bool = False,
     ) -> Any:
         """Classifies all views of `rows` at all `strengths`. `reduce` gets `[N, S, V, ...]`."""
         shape = (len(strengths), self.views.augmenter.count(max(strengths)))
@@ -72,9 +87,9 @@ class Scanner:
             outputs = _join(parts, (len(tile), *shape))
             return reduce(outputs, grid), _is_broken(outputs)
 
-        rows_per_tile = max(self.batch_size // (shape[0] * shape[1]), 1)
+        size = max(self.batch_size // (shape[0] * shape[1]), 1)
         with progress.bar(len(rows), "image") as bar:
-            return unless_broken(*tiling.map_tiles(scan, rows, rows_per_tile, bar.update))
+            return unless_broken(*tiling.map_tiles(scan, rows, size, bar.update, on_device))
 
     def _classify(self, requests: Requests) -> Outputs:
         if isinstance(self.predict, Classifier):
@@ -97,8 +112,8 @@ def _is_broken(outputs: Outputs) -> jax.Array:
     return jnp.concatenate([x.reshape(len(x), -1) for x in undefined], axis=1).any(1)
 
 
-def unless_broken(result: Any, broken: np.ndarray) -> Any:
+def unless_broken(result: Any, broken: Array) -> Any:
     """Returns `result` unless the model was undefined on some image."""
-    if broken.any():
+    if np.asarray(broken).any():
         raise UserError("The model gives NaN outputs, so nothing was chosen. Check its training.")
     return result

@@ -15,14 +15,14 @@ from campal_jax.types import Array, Key
 T = TypeVar("T")
 
 
-def compile_step(update: Callable[[T, Any, Any], T]) -> Callable[[T, Any, Any], T]:
+def compile_step(update: Callable[[Any, Any, Any], T]) -> Callable[[Any, Any, Any], T]:
     """Runs `update(state, shared, rows)` on the devices of all hosts, which agree on the result.
 
     Its arguments come from `replicate` and `shard`. The old state's buffers are reused.
     """
 
     @functools.cache
-    def compiled(devices: tuple[jax.Device, ...]) -> Callable[[T, Any, Any], T]:
+    def compiled(devices: tuple[jax.Device, ...]) -> Callable[[Any, Any, Any], T]:
         whole = PartitionSpec()
         mapped = jax.shard_map(
             update,

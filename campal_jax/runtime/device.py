@@ -12,6 +12,7 @@ import numpy as np
 from campal_jax.types import Array, Indices
 
 T = TypeVar("T")
+_USUAL_MEMORY = 16 * 2**30  # For a device that does not tell.
 
 
 def on_cpu() -> bool:
@@ -26,8 +27,12 @@ def round_up(size: int) -> int:
 
 @functools.cache
 def _compiler_options() -> dict[str, str]:
-    """Keeps XLA from handing work to YNNPACK, where our kernels and nets run up to 2x slower."""
-    options = {"xla_cpu_experimental_ynn_fusion_type": ""}
+    options = {
+        # In YNNPACK our kernels and nets run up to 2x slower.
+        "xla_cpu_experimental_ynn_fusion_type": "",
+        # With this pass, JAX 0.10 fuses through an `optimization_barrier`.
+        "xla_disable_hlo_passes": "cse_barrier_expander",
+    }
     try:
         jax.jit(lambda: 0, compiler_options=options)()
     except jax.errors.JaxRuntimeError:
@@ -40,10 +45,45 @@ def jit(function: Callable[..., T], **options: Any) -> Callable[..., T]:
     return jax.jit(function, compiler_options=_compiler_options() if on_cpu() else None, **options)
 
 
+def numpy_or_jit(function: Callable[..., T], **options: Any) -> Callable[..., T]:
+    """Runs `function` where its arguments are: compiled if one is a JAX array, else in NumPy."""
+    compiled = jax.jit(function, **options)
+
+    def call(*arguments: Any) -> T:
+        on_device = any(isinstance(x, jax.Array) for x in jax.tree.leaves(arguments))
+        return (compiled if on_device else function)(*arguments)
+
+    return call
+
+
+def fits(num_bytes: int) -> bool:
+    """Whether there is an accelerator, and this much takes at most a quarter of its memory."""
+    memory = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", _USUAL_MEMORY)
+    return not on_cpu() and num_bytes <= memory // 4
+
+
 def put_if_fits(rows: Array) -> Array:
-    """Keeps `rows` on the device if they fit in a quarter of its memory, and else on the host."""
-    limit = (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit", 0)
-    return jnp.asarray(rows) if rows.nbytes <= limit // 4 else np.asarray(rows)
+    """Keeps `rows` on the accelerator if they fit, and else on the host."""
+    return jnp.asarray(rows) if fits(rows.nbytes) else np.asarray(rows)
+
+
+def is_traced(tree: Any) -> bool:
+    """Whether some array of `tree` is being traced, as under `jit`."""
+    return any(isinstance(x, jax.core.Tracer) for x in jax.tree.leaves(tree))
+
+
+def is_resident(rows: object) -> bool:
+    """Whether `rows` lie on an accelerator."""
+    return isinstance(rows, jax.Array) and not on_cpu()
+
+
+def padded_rows(count: int) -> Indices:
+    """The numbers below `count`. For an accelerator they repeat up to a power of two.
+
+    Code that is compiled for their length then serves while the labels double.
+    """
+    size = count if on_cpu() or not count else max(1 << (count - 1).bit_length(), 512)
+    return np.resize(np.arange(count), size)
 
 
 def aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
@@ -58,7 +98,7 @@ def host_view(rows: Array) -> Array:
     return np.asarray(rows) if isinstance(rows, jax.Array) and on_cpu() else rows
 
 
-def take(rows: Array, indices: Indices) -> Array:
+def take(rows: Array, indices: Array) -> Array:
     """`rows[indices]`, gathered wherever `rows` lives."""
     rows = host_view(rows)
     if isinstance(rows, jax.Array):

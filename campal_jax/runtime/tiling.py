@@ -1,13 +1,19 @@
 """Runs a compiled function over any number of rows, in tiles of one size."""
 
+import functools
+import itertools
+import math
+import os
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from campal_jax.runtime import hosts
-from campal_jax.types import Indices
+from campal_jax.runtime import device, hosts
+from campal_jax.types import Array, Indices
 
 T = TypeVar("T")
 
@@ -27,29 +33,36 @@ def map_tiles(
     indices: Indices,
     size: int,
     on_done: Callable[[int], object] = lambda count: None,
+    on_device: bool = False,
 ) -> Any:
     """Calls `function` on each tile of the non-empty `indices`, and joins its rows in NumPy.
 
-    The hosts take the tiles in turn, and all get the whole result.
+    An accelerator joins them itself if they fit, and so is waited for once, or with `on_device`
+    keeps them. The hosts take the tiles in turn, and all get the whole result.
     """
 
-    def dispatch(tile_for_each_host: Indices) -> Any:
+    def dispatch(tile_for_each_host: Indices, count: int) -> Any:
         tile = hosts.own_part(tile_for_each_host)
         with hosts.together(False):
-            return function(tile)
-
-    joined = None
-    start = 0
-    rounds = tiles(indices, size * hosts.count())
-    for result, count in _one_ahead((dispatch(tile), n) for tile, n in rounds):
-        leaves, structure = jax.tree.flatten(hosts.gather(result))
-        if joined is None:
-            joined = [np.empty((len(indices), *x.shape[1:]), x.dtype) for x in leaves]
-        for whole, part in zip(joined, leaves, strict=True):
-            whole[start : start + count] = np.asarray(part)[:count]
-        start += count
+            result = function(tile)
         on_done(count)
-    assert joined is not None
+        return result
+
+    rest = itertools.starmap(dispatch, tiles(indices, size * hosts.count()))
+    leaves, structure = jax.tree.flatten(first := next(rest))
+    results, total = itertools.chain([first], rest), len(indices)
+    is_resident = hosts.count() == 1 and all(map(device.is_resident, leaves))
+    if is_resident and device.fits(sum(x.nbytes for x in leaves) * total // size):
+        whole = jax.tree.map(lambda *parts: jnp.concatenate(parts), *results)
+        if on_device:
+            return jax.tree.map(lambda x: x[:total], whole)
+        # Cut on the host, since each new length would compile. The copy may be written to.
+        return jax.tree.map(lambda x: x[:total].copy(), jax.device_get(whole))
+
+    joined = [np.empty((total, *x.shape[1:]), x.dtype) for x in leaves]
+    for start, result in zip(itertools.count(0, size * hosts.count()), _one_ahead(results)):
+        for array, part in zip(joined, jax.tree.leaves(hosts.gather(result)), strict=True):
+            array[start : start + len(part)] = np.asarray(part)[: total - start]
     return jax.tree.unflatten(structure, joined)
 
 
@@ -60,3 +73,32 @@ def _one_ahead(results: Iterator[T]) -> Iterator[T]:
         yield waiting
         waiting = result
     yield waiting
+
+
+def on_cores(function: Callable[[Array], T], rows: Array) -> T:
+    """`function(rows)`. On a CPU each core takes its own part of the rows.
+
+    XLA would share out each small operation, and the cores would spend their time waiting for
+    each other and passing their caches around.
+    """
+    parts = math.gcd(len(rows) // math.gcd(len(rows), 16), 1 << (_cores().bit_length() - 1))
+    if parts == 1 or not device.on_cpu() or jax.local_device_count() > 1:
+        return function(rows)
+    results = threads().map(
+        lambda x: jax.device_get(function(x)), np.split(np.asarray(rows), parts)
+    )
+    return jax.tree.map(lambda *x: np.concatenate(x), *results)
+
+
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def threads() -> ThreadPoolExecutor:
+    """A thread for each core."""
+    return ThreadPoolExecutor(_cores())
+
+
+if hasattr(os, "register_at_fork"):  # A forked child has none of its parent's threads.
+    os.register_at_fork(after_in_child=threads.cache_clear)

@@ -68,12 +68,22 @@ class Scene(NamedTuple):
         scanners = filter(lambda scanner: len(scanner.views), (self.labeled, self.candidates))
         return unit_norm(np.concatenate([scanner.originals().features for scanner in scanners]))
 
-    def collect(self, scanner: Scanner, reduce: Callable[[Outputs], Any]) -> Any:
-        """Classifies all views of a pool, and returns `reduce` of the outputs `[N, V, ...]`."""
-        rows = np.arange(len(scanner.views))
+    def collect(
+        self,
+        scanner: Scanner,
+        reduce: Callable[[Outputs], Any],
+        *,
+        rows: Indices | None = None,
+        on_device: bool = False,
+    ) -> Any:
+        """Classifies all views of a pool, and returns `reduce` of the outputs `[N, V, ...]`.
+
+        `rows` and `on_device` are as in `Scanner.originals`.
+        """
+        rows = np.arange(len(scanner.views)) if rows is None else rows
         with progress.phase("inference"):
             return scanner.across_views(
-                lambda outputs, _: reduce(_only_strength(outputs)), rows, (self.strength,)
+                lambda x, _: reduce(_only_strength(x)), rows, (self.strength,), on_device
             )
 
 

@@ -1,5 +1,6 @@
 """Section 2.3: the acquisitions that CAMPAL induces from plain ones by giving them views."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -12,7 +13,7 @@ from campal_jax.acquire.k_center import k_center
 from campal_jax.acquire.ranking import top_k, top_k_of_minimum
 from campal_jax.augment.views import Requests
 from campal_jax.errors import UserError
-from campal_jax.runtime import progress
+from campal_jax.runtime import device, progress
 from campal_jax.selectors.base import Scene, Selector
 from campal_jax.types import Array, Indices, Key, Outputs
 
@@ -32,13 +33,13 @@ class ByViewScores(Selector):
         raise NotImplementedError
 
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
-        """Ranks the candidates. MIN skips the views that cannot change the result."""
+        """Ranks the candidates. On a CPU, MIN skips the views that cannot change the result."""
         scanner, score = scene.candidates, self.scorer(key, scene)
 
         def aggregate(outputs: Outputs) -> jax.Array:
             return _aggregate(self.aggregation, self.in_logs, score(outputs), outputs.features)
 
-        if self.aggregation != "min":
+        if self.aggregation != "min" or not device.on_cpu():
             return top_k(_defined(scene.collect(scanner, aggregate)), k)
 
         def score_views(rows: Indices, views: Indices) -> np.ndarray:
@@ -98,12 +99,11 @@ class CoreSet(Selector):
 
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """Greedy k-centre on the views' features."""
-        features = centers = scene.collect(scene.candidates, lambda outputs: outputs.features)
-        if len(scene.labeled.views):
-            centers = scene.collect(scene.labeled, lambda outputs: outputs.features)
+        embed = functools.partial(scene.collect, reduce=lambda x: x.features, on_device=True)
+        features, rows = embed(scene.candidates), device.padded_rows(len(scene.labeled.views))
+        centers = embed(scene.labeled, rows=rows) if len(rows) else features[:0]
         with progress.phase("selection"):
-            centers = centers[: len(scene.labeled.views)]
-            return k_center(features, centers, k, kind=self.aggregation)
+            return np.asarray(k_center(features, centers, k, kind=self.aggregation))
 
 
 class Badge(Selector):
@@ -113,9 +113,9 @@ class Badge(Selector):
 
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """k-means++ seeding on the views' gradient embeddings."""
-        features, probabilities = scene.collect(scene.candidates, _features_and_probabilities)
+        features, p = scene.collect(scene.candidates, _features_and_probabilities, on_device=True)
         with progress.phase("selection"):
-            return badge(key, features, probabilities, k, kind=self.aggregation)
+            return np.asarray(badge(key, features, p, k, kind=self.aggregation))
 
 
 @jax.jit

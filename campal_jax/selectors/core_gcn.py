@@ -10,7 +10,7 @@ import optax
 from jaxtyping import Float
 
 from campal_jax.acquire.k_center import k_center
-from campal_jax.runtime import hosts, progress
+from campal_jax.runtime import hosts, loops, progress
 from campal_jax.selectors.base import Scene, WithoutViews
 from campal_jax.types import Array, Indices, Key
 
@@ -58,12 +58,13 @@ def _train(key: Key, graph: Graph, labeled: PerNode, unlabeled: PerNode, steps: 
         logits: Any = Gcn().apply(weights, graph, True, rngs=jax.random.fold_in(key, step))[0]
         return jnp.sum(labeled * jax.nn.softplus(-logits) + unlabeled * jax.nn.softplus(logits))
 
-    def update(step: jax.Array, state: Any) -> Any:
-        updates, moments = _ADAM.update(jax.grad(loss)(state[0], step), state[1], state[0])
-        return optax.apply_updates(state[0], updates), moments
+    def update(state: Any) -> Any:
+        step, weights, moments = state
+        updates, moments = _ADAM.update(jax.grad(loss)(weights, step), moments, weights)
+        return step + 1, optax.apply_updates(weights, updates), moments
 
     weights = Gcn().init(key, graph, False)
-    weights, _ = jax.lax.fori_loop(0, steps, update, (weights, _ADAM.init(weights)))
+    _, weights, _ = loops.repeat(update, (jnp.int32(0), weights, _ADAM.init(weights)), steps, STEPS)
     return Gcn().apply(weights, graph, False)
 
 
@@ -90,4 +91,4 @@ class CoreGcn(WithoutViews):
         with progress.phase("helper_training"):
             hidden = hosts.from_first(lambda: embed(key, features, known, steps)[1])[:, None]
         with progress.phase("selection"):
-            return k_center(hidden[known:], hidden[:known], k, kind="standard")
+            return np.asarray(k_center(hidden[known:], hidden[:known], k, kind="standard"))

@@ -3,6 +3,8 @@
 The idea is Uncertainty Herding's (Bae et al., 2025). The weights and the cost are ours.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +12,7 @@ import numpy as np
 from campal_jax.acquire.clusters import unit_norm
 from campal_jax.acquire.cover import cover
 from campal_jax.acquire.scores import runner_up
-from campal_jax.runtime import keys, progress
+from campal_jax.runtime import device, keys, progress
 from campal_jax.selectors.base import Scene, WithoutViews
 from campal_jax.types import Array, Indices, Key, Outputs
 
@@ -31,14 +33,22 @@ class Coverage(WithoutViews):
 
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """Facility location on standardised features, weighted by the runner-up's probability."""
-        features, weights = scene.candidates.originals(_features_and_weights)
+        features, weights = scene.candidates.originals(_features_and_weights, on_device=True)
         known = features[:0]
-        if len(scene.labeled.views):
-            known, _ = scene.labeled.originals(_features_and_weights)
+        if len(rows := device.padded_rows(len(scene.labeled.views))):
+            known, _ = scene.labeled.originals(_features_and_weights, rows=rows, on_device=True)
         with progress.phase("selection"):
-            rows = keys.subset(key, np.arange(len(features)), MOST_TARGETS)
-            mean, spread = features[rows].mean(0), features[rows].std(0)
-            # A feature that hardly varies is rounding, which must not be magnified.
-            spread += 1e-3 * spread.max() or 1
-            features, known = (unit_norm((x - mean) / spread) for x in (features, known))
-            return cover(features, known, features[rows], weights[rows], k)
+            targets = keys.subset(key, np.arange(len(features)), MOST_TARGETS)
+            return np.asarray(cover(*_standardized(features, known, weights, targets), k))
+
+
+@device.numpy_or_jit
+def _standardized(
+    features: Any, known: Any, weights: Any, targets: Indices
+) -> tuple[Array, Array, Array, Array]:
+    """The arguments of `cover`."""
+    mean, spread = features[targets].mean(0), features[targets].std(0)
+    # A feature that hardly varies is rounding, which must not be magnified.
+    spread += 1e-3 * spread.max() + (spread.max() == 0)
+    features, known = (unit_norm((x - mean) / spread) for x in (features, known))
+    return features, known, features[targets], weights[targets]

@@ -16,7 +16,7 @@ from campal_jax.acquire.scores import entropy
 from campal_jax.augment.manifold_mixup import LAYERS, blend
 from campal_jax.errors import UserError
 from campal_jax.models import Backbone
-from campal_jax.models.backbone import convolve
+from campal_jax.models.layers import convolve
 from campal_jax.models.weights import fresh_weights
 from campal_jax.runtime import device, keys, progress, sharding, tiling
 from campal_jax.selectors.base import Scene, WithoutViews
@@ -26,6 +26,17 @@ from campal_jax.types import Images, Indices, Key
 
 CANDIDATES, DRAWS, EPOCHS, RATE, PAIRS_PER_STEP = 2000, 5, 10, 5e-5, 32
 PerPair = Float[jax.Array, " N"]
+
+
+def symmetric_beta(key: Key, a: jax.Array, count: int) -> jax.Array:
+    """Draws from Beta(a, a), as a function of a Student's t by the polar method (Bailey, 1994).
+
+    Unlike `jax.random.beta` it rejects nothing, and so has no loop.
+    """
+    first, second = jax.random.uniform(key, (2, count), minval=1e-7)
+    rest, cosine = first ** (1 / a), jnp.cos(2 * jnp.pi * second)
+    length = jnp.sqrt(-jnp.expm1(jnp.log(first) / a)) * cosine
+    return (1 + length * jax.lax.rsqrt(rest + length**2)) / 2
 
 
 class Policy(nn.Module):
@@ -60,7 +71,7 @@ class LookAhead:
         """Each pair's mean entropy over reparameterised draws of its weight, and its a."""
         first, second = self.maps(variables, pairs)
         a: Any = Policy().apply(policy, first, second)
-        weights = jax.vmap(lambda key, a: jax.random.beta(key, a, a, (DRAWS,)))(pair_keys, a)
+        weights = jax.vmap(lambda key, a: symmetric_beta(key, a, DRAWS))(pair_keys, a)
         mixed = blend(first.repeat(DRAWS, 0), second.repeat(DRAWS, 0), weights)
         rest = nn.apply(
             lambda net: net.logits(net.features(mixed, False, self.layer + 1)), self.backbone

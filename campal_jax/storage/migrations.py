@@ -12,7 +12,7 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
     "data": {"imbalance": 1, "options": {}},
     "budget": {"initial_indices": ()},
     "strategy": {"options": {}, "cold_start": False, "random_every": 0, "near_duplicate": 1},
-    "learner": {"name": "auto", "options": {}},
+    "learner": {"name": "auto", "options": {}, "warm_start": False, "warm_fraction": 0.16},
     "annotator": {"name": "oracle", "noise": 0.1, "options": {}},
     "model": {"options": {}, "weights": "", "resolution": 224, "finetune": 0},
     "train": {"least_steps": 0, "head_rate": 1, "reflect": False}

@@ -1,7 +1,7 @@
 """What training sees, and in which order."""
 
-import copy
 import dataclasses
+import functools
 import itertools
 import math
 from collections.abc import Iterator
@@ -11,7 +11,9 @@ import numpy as np
 
 from campal_jax.augment.views import PoolViews, Requests
 from campal_jax.runtime import device, hosts, keys
-from campal_jax.types import Images, Indices, Key
+from campal_jax.types import Array, Images, Indices, Key
+
+_SHUFFLE_ROUNDS = 24
 
 
 def global_batch(size: int) -> int:
@@ -19,18 +21,31 @@ def global_batch(size: int) -> int:
     return size + -size % len(hosts.devices())
 
 
-def shuffled_epochs(key: Key, size: int, block: int) -> Iterator[tuple[Indices, Indices]]:
+@functools.partial(device.numpy_or_jit, static_argnums=4)
+def _shuffled(salt: Any, size: int, epoch: int, offset: int, block: int) -> tuple[Array, Array]:
+    """The swap-or-not shuffle (Hoang et al., 2012), which finds any place of a permutation alone.
+
+    So the order needs no array of `size`, and an accelerator works it out for itself.
+    """
+    xp = salt.__array_namespace__()
+    later, numbers = divmod(offset + xp.arange(block), size)
+    salts = keys.scramble(salt, epochs := epoch + later)
+    for _ in range(_SHUFFLE_ROUNDS):
+        salts = keys.scramble(salts, epochs + 1)
+        partners = ((salts >> 1).astype(np.int32) - numbers) % size
+        swaps = keys.scramble(salts, xp.maximum(numbers, partners)) & 1
+        numbers = xp.where(swaps, partners, numbers)
+    return numbers, epochs
+
+
+def shuffled_epochs(salt: Array, size: int, block: int) -> Iterator[tuple[Any, Any]]:
     """Yields, without end, `block` numbers below `size` at a time, and the epoch of each.
 
-    Each epoch is a new permutation that runs straight into the next, so no batch is padded.
+    Each epoch is a new permutation that runs straight into the next, so no batch is padded. The
+    numbers lie where `salt` does.
     """
-    rng = keys.generator(key)
-    waiting = np.empty(0, int)
     for start in itertools.count(0, block):
-        missing = -(-(block - len(waiting)) // size)
-        waiting = np.concatenate([waiting, *(rng.permutation(size) for _ in range(missing))])
-        yield waiting[:block], (start + np.arange(block)) // size
-        waiting = waiting[block:]
+        yield _shuffled(salt, size, *divmod(start, size), block)
 
 
 def sample_of(pool: Images) -> Images:
@@ -58,9 +73,7 @@ class Examples:
 
     def take(self, rows: Indices) -> "Examples":
         """The examples of the labeled images at `rows`, which may repeat."""
-        views = copy.copy(self.views)
-        views.members = views.members[rows]
-        return dataclasses.replace(self, views=views, labels=self.labels[rows])
+        return dataclasses.replace(self, views=self.views.take(rows), labels=self.labels[rows])
 
     def stream(
         self, key: Key, shape: tuple[int, int, int], fresh: bool
@@ -71,9 +84,16 @@ class Examples:
         """
         steps, batch, group = shape
         groups_per_row = max(len(self) // len(self.views) // group, 1)
-        for items, epochs in shuffled_epochs(key, len(self.views) * groups_per_row, steps * batch):
-            rows, first_views = np.divmod(items.reshape(steps, batch, 1), groups_per_row)
-            if fresh:
-                first_views += epochs.reshape(rows.shape) * self.views.augmenter.total
-            fields = np.broadcast_arrays(rows, first_views + np.arange(group), self.strength)
-            yield Requests(*fields), ()
+        salt, stride = self.views.beside_images(keys.salt(key)), fresh * self.views.augmenter.total
+        for order in shuffled_epochs(salt, len(self.views) * groups_per_row, steps * batch):
+            rows, views = _rows_and_views(shape, groups_per_row, stride, *order)
+            yield Requests(rows, views, np.array(self.strength)), ()
+
+
+@functools.partial(device.numpy_or_jit, static_argnums=0)
+def _rows_and_views(
+    shape: tuple[int, int, int], groups_per_row: int, stride: int, items: Any, epochs: Any
+) -> list[Array]:
+    rows, first_views = divmod(items.reshape(*shape[:2], 1), groups_per_row)
+    views = first_views + stride * epochs.reshape(rows.shape) + np.arange(shape[2])
+    return items.__array_namespace__().broadcast_arrays(rows, views)

@@ -9,6 +9,8 @@ from campal_jax.models.classifier import Classifier
 
 State: TypeAlias = Mapping[str, Any]
 """What passes from learner to selector and on to the next cycle: nested dicts of arrays."""
+WARM_START = "warm_start"
+"""The key under which the state holds the weights that the next cycle continues from."""
 
 
 class Fit(NamedTuple):

@@ -1,10 +1,11 @@
 """The last layer on fixed features, fitted to convergence by logistic regression."""
 
 import dataclasses
+import functools
 from typing import Any
 
 import numpy as np
-import scipy
+import threadpoolctl
 
 from campal_jax.augment.losses import Targets
 from campal_jax.augment.views import Requests
@@ -12,13 +13,15 @@ from campal_jax.models.backbone import merged
 from campal_jax.models.classifier import Classifier
 from campal_jax.models.feature_cache import Features
 from campal_jax.models.scan import Scanner
-from campal_jax.runtime import hosts, keys, sharding
+from campal_jax.runtime import hosts, keys, sharding, tiling
 from campal_jax.training.batches import Examples
+from campal_jax.training.lbfgs import minimize
 from campal_jax.types import Array, Key
 
 # scikit-learn's C. Unit-norm features are small, and so want little decay.
 _INVERSE_DECAY = 100.0
 _DROPOUT_COPIES = 8
+_ROWS = 512  # For one thread at a time. Not the core count, which would then change the rounding.
 
 
 def logistic_regression(features: Features, targets: Array, count: int) -> dict[str, Any]:
@@ -26,23 +29,40 @@ def logistic_regression(features: Features, targets: Array, count: int) -> dict[
 
     There may be several rows for each image. It runs in NumPy, since the row count keeps changing.
     """
-    inputs = np.hstack([features, np.ones((len(features), 1))])
-    shape = (inputs.shape[1], targets.shape[1])
-    decay = np.full((shape[0], 1), 1 / (_INVERSE_DECAY * count))
+    inputs = np.hstack([features, np.ones((len(features), 1))], dtype=np.float32)
+    size, classes = targets.shape
+    decay = np.full((inputs.shape[1], 1), 1 / (_INVERSE_DECAY * count), np.float32)
     # A little on the bias too, which would run away for a class that has no labels yet.
     decay[-1] /= 100
+    parts = [np.array_split(x, -(-size // _ROWS)) for x in (inputs, np.asarray(targets, "f4"))]
 
-    def loss_and_gradient(flat: np.ndarray) -> tuple[float, np.ndarray]:
-        weights = flat.reshape(shape)
-        log_p = scipy.special.log_softmax(inputs @ weights, axis=1)
-        loss = np.sum(decay * weights**2) / 2 - np.sum(targets * log_p) / len(inputs)
-        return loss, (decay * weights + inputs.T @ (np.exp(log_p) - targets) / len(inputs)).ravel()
+    def loss_and_gradient(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        terms = tiling.threads().map(functools.partial(_cross_entropy, weights), *parts)
+        loss, gradient = (sum(x) / size for x in zip(*terms, strict=True))
+        return loss + np.sum(decay * weights**2, dtype=float) / 2, gradient + decay * weights
 
-    found = scipy.optimize.minimize(
-        loss_and_gradient, np.zeros(shape).ravel(), jac=True, method="L-BFGS-B", tol=1e-7
-    )
-    weights = found.x.reshape(shape).astype(np.float32)
+    # BLAS's own threads spin while they wait, which on a busy machine costs 20 times the time.
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        # Roughly the Hessian for one class: p (1 - p) is small wherever the fit is good.
+        curvature = 0.1 / classes / size * _gram(inputs) + np.diag(decay[:, 0])
+        inverse = np.linalg.inv(curvature).astype(np.float32)
+        weights = minimize(loss_and_gradient, np.zeros((len(decay), classes), "f4"), inverse)
     return {"kernel": weights[:-1], "bias": weights[-1]}
+
+
+def _gram(inputs: np.ndarray) -> np.ndarray:
+    """In float64, since rounding could make it indefinite."""
+    return (wide := inputs.astype(float)).T @ wide
+
+
+def _cross_entropy(weights: np.ndarray, inputs: Any, targets: Any) -> tuple[float, np.ndarray]:
+    """Its sum over the rows, and that sum's gradient."""
+    logits = inputs @ weights
+    logits -= logits.max(1, keepdims=True)
+    # The floor avoids subnormal numbers, which are very slow.
+    totals = (odds := np.exp(np.maximum(logits, -40))).sum(1, keepdims=True)
+    losses = np.log(totals[:, 0]) - np.einsum("nk,nk->n", targets, logits)
+    return losses.sum(dtype=float), inputs.T @ (odds / totals - targets)
 
 
 def fit_head(key: Key, model: Classifier, examples: Examples, dropout: float) -> Classifier:

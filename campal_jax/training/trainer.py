@@ -22,14 +22,16 @@ from campal_jax.models.backbone import merged
 from campal_jax.models.classifier import Classifier
 from campal_jax.models.feature_cache import FeatureCache
 from campal_jax.models.pretrained import initial_variables
-from campal_jax.runtime import data_parallel, device, hosts, keys, progress, sharding
+from campal_jax.runtime import data_parallel, device, hosts, keys, loops, progress, sharding
 from campal_jax.training import optimizers
 from campal_jax.training.batches import Examples, global_batch, sample_of
 from campal_jax.training.logistic import fit_head
 from campal_jax.training.objective import Batch, Loss, Net, Objective
-from campal_jax.types import Images, Key
+from campal_jax.types import Array, Images, Key
 
 _HELPERS_RATE = 5e-4
+# An accelerator idles after each look at the loss, so it gets only this many in a training.
+_LOOKS = 4
 
 
 class Trained(NamedTuple):
@@ -37,6 +39,11 @@ class Trained(NamedTuple):
 
     model: Classifier
     helpers: Any
+
+    def weights(self) -> dict[str, Any]:
+        """All that the training has changed."""
+        variables, _ = self.model.backbone.split(self.model.variables)
+        return {"variables": variables, "helpers": self.helpers}
 
 
 class _State(NamedTuple):
@@ -55,8 +62,7 @@ class Trainer:
     config: schema.Train
     objective: Objective = dataclasses.field(default_factory=Objective)
     optimizer: optimizers.OptimizerFactory | None = None  # A user's own.
-    # XLA's CPU backend runs a convolution's gradient some 50 times slower inside a loop.
-    fuse_steps: bool = dataclasses.field(default_factory=lambda: not device.on_cpu())
+    fuse_steps: bool = True  # Several steps in one call, where that is faster.
     cache: FeatureCache = dataclasses.field(default_factory=FeatureCache, compare=False)
 
     def __post_init__(self) -> None:
@@ -90,9 +96,17 @@ class Trainer:
             variables = initial_variables(backbone, shape, lambda: sample_of(pool))
         return Classifier(backbone, variables, shape, cache=self.cache)
 
-    def fit(self, key: Key, examples: Examples, fraction: float = 1.0) -> Trained:
-        """Trains on `examples`, for `fraction` of the configured length."""
+    def fit(
+        self, key: Key, examples: Examples, fraction: float = 1.0, start: Any = None
+    ) -> Trained:
+        """Trains on `examples`, for `fraction` of the configured length.
+
+        `start` is an earlier training's `weights`, from which this one continues.
+        """
         model = self.untrained(examples.pool)
+        if start:
+            variables = merged(model.variables, start["variables"])
+            return self._descend(key, variables, start["helpers"], examples, fraction)
         if "head" in model.variables.get("params", ()):
             # Also before fine-tuning, which a random last layer would derail (Kumar et al., 2022).
             frozen = self.backbone.clone(
@@ -102,35 +116,36 @@ class Trainer:
             model = fit_head(key, probe, examples, self.objective.dropout)
         if self.backbone.is_frozen:
             return Trained(model, {})
-        return self._descend(key, model.variables, examples, fraction)
+        return self._descend(key, model.variables, {}, examples, fraction)
 
-    def _descend(self, key: Key, start: Any, examples: Examples, fraction: float) -> Trained:
+    def _descend(
+        self, key: Key, variables: Any, helpers: Any, examples: Examples, fraction: float
+    ) -> Trained:
         total = max(1, round(self.num_steps(len(examples)) * examples.stretch * fraction))
         # The length is an argument of the update, so trainings that differ in it share their code.
         any_length = dataclasses.replace(
             self.config, steps=1, epochs=0, least_steps=0, probe_fraction=1
         )
         compiled = dataclasses.replace(self, config=any_length, cache=FeatureCache())
-        trained, frozen = self.backbone.split(start)
-        # A copy, because the steps reuse the state's buffers.
-        trained = jax.tree.map(jnp.copy, trained)
-        state = _initial_state(compiled, key, sample_of(examples.pool), trained, frozen)
-        state = data_parallel.replicate(state)
-        advance = _advance(compiled)
+        trained, frozen = self.backbone.split(variables)
+        state = _initial_state(compiled, key, sample_of(examples.pool), trained, helpers, frozen)
+        state, advance = data_parallel.replicate(state), _advance(compiled)
         steps_key = jax.random.key_data(keys.derive(key, "steps"))
         shared = data_parallel.replicate((steps_key, np.int32(total), frozen))
         blocks = self.blocks(keys.derive(key, "order"), examples)
         with progress.bar(total, "step") as bar:
-            done = 0
+            done = looked = 0
             while done < total:
                 block, steps = next(blocks)
-                # Read after the next block is on its way, so that the device does not wait.
-                _check_loss(state)
-                steps = min(steps, total - done)
-                for _ in range(1 if self.fuse_steps else steps):
-                    state = advance(state, shared, block)
-                done += steps
-                bar.update(steps)
+                # After the next block is on its way, so that the device waits little.
+                if device.on_cpu() or done >= looked + total / _LOOKS:
+                    looked = done
+                    _check_loss(state)
+                end = min(done + steps, total)
+                bar.update(end - done)
+                while done < end:
+                    state, per_call = advance(state, shared, block)
+                    done += per_call
             _check_loss(state)
         (params, helpers), statistics = data_parallel.to_local((state.weights, state.statistics))
         variables = merged(frozen, {"params": params, **statistics})
@@ -140,15 +155,20 @@ class Trainer:
         """Yields the images, targets and extras of several steps at once, and how many steps."""
         views, per_step, devices = examples.views, self.views_per_step, len(hosts.devices())
         size = max(tile_size(views.images.shape[1:]) * hosts.count(), per_step)
-        steps = size // per_step
+        steps = _steps_in_block(size, per_step)
         # Each device holds its part of every step. Padding keeps the shape that inference uses.
         parts = np.hstack(np.split(np.arange(steps * per_step).reshape(steps * devices, -1), steps))
-        layout = np.pad(parts, ((0, 0), (0, size // devices - parts.shape[1]))).ravel()
-        layout = hosts.own_part(layout)
+        layout = hosts.own_part(np.stack([np.resize(x, size // devices) for x in parts]).ravel())
+        placed, labels = views.beside_images(layout), views.table(examples.labels)
+
+        def arranged(x: Array) -> Array:
+            order = placed if isinstance(x, jax.Array) else layout
+            return device.take(x.ravel(), order) if x.ndim else x
+
         shape = (steps, self.batch_size, self.objective.loss.views)
         for wanted in examples.stream(key, shape, self.config.fresh_views):
-            requests, extras = jax.tree.map(lambda x: x.ravel()[layout], wanted)
-            block = views.render(requests), Targets.of(views, examples.labels, requests), extras
+            requests, extras = jax.tree.map(arranged, wanted)
+            block = views.render(requests), Targets.of(views, labels, requests), extras
             yield data_parallel.shard(block), steps
 
     def _rules(self, done: Any, total: Any) -> tuple[optax.GradientTransformation, ...]:
@@ -165,7 +185,7 @@ class Trainer:
     def _step(self, state: _State, key: Key, total: jax.Array, frozen: Any, block: Any) -> _State:
         """One update on one device, from that device's part of the block."""
         size = self.views_per_step // lax.axis_size(sharding.AXIS)
-        start = state.step % (len(block[0]) // size) * size
+        start = state.step % _steps_in_block(len(block[0]), size) * size
         rows = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), block)
         key, done = jax.random.fold_in(key, state.step), (state.step + 0.5) / total
         batch, own_key = self._batch(key, done, *rows), keys.derive(key, "device")
@@ -201,29 +221,45 @@ class Trainer:
         return Batch(images, soft, image_keys, done, extras)
 
 
+def _steps_in_block(size: int, per_step: int) -> int:
+    """As many as `size` views hold, in whole calls."""
+    steps = size // per_step
+    return steps - steps % min(steps, loops.STEPS_PER_CALL)
+
+
 @functools.partial(jax.jit, static_argnums=0)
-def _initial_state(trainer: Trainer, key: Key, sample: Images, start: Any, frozen: Any) -> _State:
-    statistics = dict(start or trainer.backbone.init(key, sample))
-    net = Net(trainer.backbone, merged(frozen, statistics), key)
-    helpers = trainer.objective.init_helpers(keys.derive(key, "helpers"), net, sample)
+def _initial_state(
+    trainer: Trainer, key: Key, sample: Images, variables: Any, helpers: Any, frozen: Any
+) -> _State:
+    # Copies, because the steps reuse the state's buffers.
+    variables, helpers = jax.tree.map(jnp.copy, (variables, helpers))
+    statistics = dict(variables or trainer.backbone.init(key, sample))
+    if not jax.tree.leaves(helpers):
+        net = Net(trainer.backbone, merged(frozen, statistics), key)
+        helpers = trainer.objective.init_helpers(keys.derive(key, "helpers"), net, sample)
     weights = statistics.pop("params"), helpers
     first, second = (rule.init(x) for rule, x in zip(trainer._rules(0.0, 1), weights, strict=True))
     return _State(jnp.int32(0), weights, (first, second), statistics, jnp.float32(0))
 
 
-@functools.cache
-def _advance(trainer: Trainer) -> Callable[[_State, Any, Any], _State]:
-    """The compiled update: one step, or with `fuse_steps` all that are left in the block."""
+@jax.tree_util.register_static
+class _StepsPerCall(int):
+    """Known from tracing, and so returned without waiting for the device."""
 
-    def advance(state: _State, shared: tuple[Any, ...], block: Any) -> _State:
+
+@functools.cache
+def _advance(trainer: Trainer) -> Callable[[_State, Any, Any], tuple[_State, int]]:
+    """The compiled update, which also tells how many steps one call makes."""
+
+    def advance(state: _State, shared: tuple[Any, ...], block: Any) -> tuple[_State, int]:
         key, total, frozen = jax.random.wrap_key_data(shared[0]), *shared[1:]
-        if not trainer.fuse_steps:
-            return trainer._step(state, key, total, frozen, block)
-        steps = len(block[0]) * lax.axis_size(sharding.AXIS) // trainer.views_per_step
-        left = jnp.minimum(steps, total - state.step)
-        return lax.fori_loop(
-            0, left, lambda _, s: trainer._step(s, key, total, frozen, block), state
-        )
+        step = jax.jit(lambda state: trainer._step(state, key, total, frozen, block))
+        size = len(block[0]) * lax.axis_size(sharding.AXIS)
+        count = min(_steps_in_block(size, trainer.views_per_step), loops.STEPS_PER_CALL)
+        # A CPU gains too: each call has to map its scratch memory anew.
+        is_slow = device.on_cpu() and loops.is_slow_in_cpu_loop(step.trace(state).jaxpr.jaxpr)
+        count = 1 if is_slow or not trainer.fuse_steps else count
+        return loops.repeat(step, state, total - state.step, count), _StepsPerCall(count)
 
     return data_parallel.compile_step(advance)
 

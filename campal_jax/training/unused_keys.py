@@ -14,7 +14,8 @@ def unused_settings(settings: Settings, in_project: bool = False) -> list[str]:
     backbone = build_backbone(model, 2)
     has_widths = ":" in model.name or isinstance(backbone, FastNet)
     reasons = [
-        (backbone.is_frozen, ("train",), f"{model.name} is frozen"),
+        (backbone.is_frozen, ("train", "learner.warm_start"), f"{model.name} is frozen"),
+        (not settings.learner.warm_start, ("learner.warm_fraction",), "warm_start is off"),
         (not isinstance(backbone, Published), ("model.resolution",), f"{model.name} never resizes"),
         (not has_widths, ("model.widths",), f"{model.name} has fixed widths"),
         (train.steps > 0, ("train.epochs", "train.least_steps"), "train.steps is above 0"),

@@ -12,7 +12,7 @@ from PIL import Image
 from campal_jax.augment.views import Requests, tile_size
 from campal_jax.config.parsing import flatten
 from campal_jax.experiments.report.charts import line_chart
-from campal_jax.runtime import tiling
+from campal_jax.runtime import device, tiling
 from campal_jax.selectors.base import Query
 from campal_jax.storage.templates import render
 
@@ -27,7 +27,13 @@ def view_sheet(query: Query) -> bytes:
     rows = np.searchsorted(pool.members, shown[np.isin(shown, pool.members)])
     requests = Requests.grid(rows[:, None], np.arange(pool.augmenter.count(strength)), strength)
     shape, numbers = pool.images.shape[1:], np.arange(len(requests.rows))
-    views = tiling.map_tiles(lambda x: pool.render(requests.take(x)), numbers, tile_size(shape))
+    size = tile_size(shape)
+    # Cut before they leave the device, where a tile is mostly padding.
+    parts = (
+        device.host_view(pool.render(requests.take(x)))[:count]
+        for x, count in tiling.tiles(numbers, size)
+    )
+    views = np.concatenate([np.asarray(part) for part in parts])
     views = views.reshape(len(rows), -1, *shape)
     step = -(-max(views.shape[2:4]) // _LARGEST_THUMBNAIL)
     gaps = ((0, 0), (0, 0), (1, 1), (1, 1), (0, 0))
