@@ -11,13 +11,13 @@ import numpy as np
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Work, isolated, measure, table, versus
 
-BATCH, CYCLES = 64, 6
+BATCH, CYCLES = 64, 5
 # Each net's widths, its steps on a CPU, and the target against PyTorch's float32.
 NETS = [
-    ("mirror_net", (32, 64, 128), 48, 1.3),
-    ("mirror_net", (64, 128, 256), 24, 1.3),
-    ("fast_net", (32, 64, 128), 48, 1),
-    ("resnet18", (), 8, 1),
+    ("mirror_net", (32, 64, 128), 128, 1.3),
+    ("mirror_net", (64, 128, 256), 48, 1.3),
+    ("fast_net", (32, 64, 128), 128, 1),
+    ("resnet18", (), 16, 1),
 ]
 
 

@@ -31,11 +31,11 @@ def with_gradients(function):
     return both
 
 
-SMALLER_THAN_THE_KERNEL = [((2, side, side, 4), 2) for side in (2, 3, 4)] + [((2, 1, 2, 4), 1)]
-BY_WINOGRAD = [((8, *sides, 9), 1) for sides in ((8, 8), (7, 10), (1, 2))]
+BY_WINDOWS = [((2, side, side, 4), 2) for side in (2, 3, 8)] + [((2, 1, 2, 4), 1)]
+BY_WINOGRAD = [((8, 8, 8, 9), 1), ((8, 7, 10, 9), 1), ((256, 1, 2, 9), 1)]
 
 
-@pytest.mark.parametrize(("shape", "stride"), SMALLER_THAN_THE_KERNEL + BY_WINOGRAD)
+@pytest.mark.parametrize(("shape", "stride"), BY_WINDOWS + BY_WINOGRAD)
 def test_convolution(shape, stride):
     x = jax.random.normal(KEY, shape)
     variables = Convolution(stride, False).init(KEY, x)

@@ -1,18 +1,20 @@
 """Convolution, BatchNorm and pooling, each in the form that is fastest on the device."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from campal_jax.models.winograd import convolve_3x3
 from campal_jax.runtime import device, sharding
 
 # Below these, Winograd's transforms cost more than they save.
-_LEAST_IMAGES, _LEAST_CHANNELS = 8, 8
+_LEAST_PIXELS, _LEAST_CHANNELS = 512, 8
 
 
 def convolve(
@@ -39,23 +41,21 @@ def convolve(
 
 def _convolution(x: jax.Array, kernel: jax.Array, stride: int) -> jax.Array:
     size = len(kernel)
-    is_large = len(x) >= _LEAST_IMAGES and x.shape[-1] >= _LEAST_CHANNELS
-    if device.on_cpu() and (size, stride) == (3, 1) and is_large:
-        return convolve_3x3(x, kernel)
-
-    def direct(x: jax.Array) -> jax.Array:
-        # Explicit padding, because at stride 2 "SAME" pads one side only.
-        margins, layout = [(size // 2, size // 2)] * 2, ("NHWC", "HWIO", "NHWC")
+    # Explicit padding, because at stride 2 "SAME" pads one side only.
+    margins = [(size // 2, size // 2)] * 2
+    if not device.on_cpu() or size > 3:
+        layout = ("NHWC", "HWIO", "NHWC")
         return jax.lax.conv_general_dilated(x, kernel, (stride,) * 2, margins, None, None, layout)
-
-    height, breadth = (-(-side // stride) for side in x.shape[1:3])
-    if height * breadth >= size * size:
-        return direct(x)
-    # XLA swaps a kernel with a smaller map, which on CPU is 100 times slower, so enlarge the map.
-    extra = [(0, max(size * stride - side, 0)) for side in x.shape[1:3]]
-    # The barriers keep XLA from folding the margin away again, going forward and back.
-    enlarged = jax.lax.optimization_barrier(jnp.pad(x, [(0, 0), *extra, (0, 0)]))
-    return jax.lax.optimization_barrier(direct(enlarged))[:, :height, :breadth]
+    is_large = math.prod(x.shape[:3]) >= _LEAST_PIXELS and x.shape[-1] >= _LEAST_CHANNELS
+    if (size, stride) == (3, 1) and is_large:
+        return convolve_3x3(x, kernel)
+    # A product of matrices, since XLA's own gradients are slow on CPU, above all in a loop.
+    (height, width), padded = x.shape[1:3], jnp.pad(x, [(0, 0), *margins, (0, 0)])
+    windows = [
+        padded[:, row : row + height : stride, column : column + width : stride]
+        for row, column in np.ndindex(size, size)
+    ]
+    return jnp.concatenate(windows, -1) @ kernel.reshape(-1, kernel.shape[-1])
 
 
 def batch_norm(x: jax.Array, train: bool, *, use_scale: bool = True, groups: int = 1) -> jax.Array:

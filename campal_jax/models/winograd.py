@@ -4,7 +4,7 @@ A tile of 4x4 outputs takes 36 multiplications in place of 144. With the transfo
 and backward passes together take about half the time of XLA's own.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 Maps = Float[jax.Array, "N H W C"]
 Kernel = Float[jax.Array, "3 3 C O"]
+Weights = Float[jax.Array, "36 C O"]
 Tiles = Float[jax.Array, "36 T C"]
 
 # The paper's three matrices, for the interpolation points 0, 1, -1, 2, -2 and infinity.
@@ -57,24 +58,47 @@ def _to_tiles(x: Maps, matrix: np.ndarray) -> Tiles:
     return x.reshape(36, -1, channels)
 
 
-@jax.jit
-def _forward(x: Maps, kernel: Kernel) -> tuple[Maps, tuple[Tiles, Kernel]]:
-    count, height, width, _ = x.shape
-    rows, columns, tiles = -(-height // 4), -(-width // 4), _to_tiles(x, _INPUT)
-    weights = np.kron(_KERNEL, _KERNEL) @ kernel.reshape(9, -1)
-    y = (tiles @ weights.reshape(36, *kernel.shape[2:])).reshape(6, 6, count, rows, columns, -1)
-    y = _combine(_OUTPUT, jnp.unstack(y, axis=1), 4)
-    y = _combine(_OUTPUT, jnp.unstack(y), 2)
-    return y.reshape(count, 4 * rows, 4 * columns, -1)[:, :height, :width], (tiles, kernel)
+def _outputs(parts: Sequence[jax.Array], axis: int) -> jax.Array:
+    """Each tile's four outputs along a new `axis`."""
+    return _combine(_OUTPUT, parts, axis)
+
+
+def _input_gradients(parts: Sequence[jax.Array], axis: int) -> jax.Array:
+    """Transposes the input's transform. A tile's window also held an input of each neighbour."""
+
+    def moved(part: jax.Array, tiles: int) -> jax.Array:
+        edges = [(tiles, -tiles, 0) if a == axis - 1 else (0, 0, 0) for a in range(part.ndim)]
+        return jax.lax.pad(part, np.zeros((), part.dtype), edges)
+
+    overlap = np.diag([_INPUT[5, 5], 0, 0, _INPUT[0, 0]])[:, ::3].astype(np.float32)
+    matrix = np.hstack([_INPUT.T[1:5], overlap])
+    return _combine(matrix, [*parts, moved(parts[5], 1), moved(parts[0], -1)], axis)
+
+
+def _to_maps(tiles: Tiles, like: Maps, transform: Callable[..., jax.Array]) -> Maps:
+    """Applies `transform` along both axes of each tile, and joins the results."""
+    count, height, width, _ = like.shape
+    rows, columns = -(-height // 4), -(-width // 4)
+    x = tiles.reshape(6, 6, count, rows, columns, -1)
+    x = transform(jnp.unstack(transform(jnp.unstack(x, axis=1), 4)), 2)
+    return x.reshape(count, 4 * rows, 4 * columns, -1)[:, :height, :width]
 
 
 @jax.jit
-def _backward(saved: tuple[Tiles, Kernel], gradient: Maps) -> tuple[Maps, Kernel]:
-    tiles, kernel = saved
-    of_weights = jnp.einsum("ptc,pto->pco", tiles, _to_tiles(gradient, _OUTPUT.T))
+def _forward(x: Maps, kernel: Kernel) -> tuple[Maps, tuple[Tiles, Weights]]:
+    tiles = _to_tiles(x, _INPUT)
+    weights = (np.kron(_KERNEL, _KERNEL) @ kernel.reshape(9, -1)).reshape(36, *kernel.shape[2:])
+    return _to_maps(tiles @ weights, x, _outputs), (tiles, weights)
+
+
+@jax.jit
+def _backward(saved: tuple[Tiles, Weights], gradient: Maps) -> tuple[Maps, Kernel]:
+    (tiles, weights), of_products = saved, _to_tiles(gradient, _OUTPUT.T)
+    of_weights = jnp.einsum("ptc,pto->pco", tiles, of_products)
     of_kernel = jnp.dot(np.kron(_KERNEL, _KERNEL).T, of_weights.reshape(36, -1))
-    of_input, _ = _forward(gradient, kernel[::-1, ::-1].swapaxes(2, 3))
-    return of_input, of_kernel.reshape(kernel.shape)
+    of_tiles = jnp.einsum("pto,pco->ptc", of_products, weights)
+    of_input = _to_maps(of_tiles, gradient, _input_gradients)
+    return of_input, of_kernel.reshape(3, 3, *weights.shape[1:])
 
 
 @jax.custom_vjp
