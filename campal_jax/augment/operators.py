@@ -3,7 +3,6 @@
 They follow Pillow, whose results the tests compare them with. C is 1 or 3.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import dm_pix as pix
@@ -75,11 +74,10 @@ def color(image: Image, factor: Numeric) -> Image:
 @jax.jit
 def contrast(image: Image, factor: Numeric) -> Image:
     """Scales each pixel's distance from the image's mean grey by `factor`."""
-    unit = _to_unit(image)
-    means = unit.mean((0, 1), keepdims=True)
-    # dm-pix stretches about each channel's own mean; the shift moves that centre to the grey one.
-    shift = (factor - 1) * (means - _grey(means))
-    return _to_bytes(pix.adjust_brightness(pix.adjust_contrast(unit, factor), shift))
+    height, width, channels = image.shape
+    sums = image.reshape(height, -1).sum(0, jnp.int32).reshape(1, width, channels)
+    means = (sums / (255 * height)).mean(1, keepdims=True)
+    return _enhance(_to_unit(image), _grey(means), factor)
 
 
 @jax.jit
@@ -98,17 +96,18 @@ def cutout(image: Image, ratio: Numeric, centre: Float[jax.Array, "2"], fill: in
 @jax.jit
 def equalize(image: Image) -> Image:
     """Flattens each channel's histogram."""
-    channels = image.shape[-1]
-    bins = image.astype(jnp.int32) + 256 * jnp.arange(channels)
-    counts = jnp.zeros(256 * channels, jnp.int32).at[bins].add(1, **_IN_BOUNDS)
-    counts = counts.reshape(channels, 256)
-    darker = jnp.cumsum(counts, axis=1) - counts
+    return jnp.stack([_equalize_channel(x) for x in jnp.unstack(image, axis=-1)], -1)
+
+
+def _equalize_channel(levels: jax.Array) -> jax.Array:
+    counts = jnp.zeros(256, jnp.int32).at[levels.ravel()].add(1, **_IN_BOUNDS)
+    darker = jnp.cumsum(counts) - counts
     # The brightest level present is left out of the step, so that it lands on 255.
-    step = jnp.max(jnp.where(counts > 0, darker, 0), axis=1, keepdims=True) // 255
+    step = jnp.max(jnp.where(counts > 0, darker, 0)) // 255
     table = jnp.where(step > 0, (darker + step // 2) // jnp.maximum(step, 1), jnp.arange(256))
     # XLA would redo the division for every pixel. It does not fuse through a running sum.
-    table = jnp.cumsum(jnp.diff(jnp.minimum(table, 255), prepend=0), axis=1).astype(jnp.uint8)
-    return jnp.stack([table[c].at[image[..., c]].get(**_IN_BOUNDS) for c in range(channels)], -1)
+    table = jnp.cumsum(jnp.diff(jnp.minimum(table, 255), prepend=0)).astype(jnp.uint8)
+    return table.at[levels].get(**_IN_BOUNDS)
 
 
 @jax.jit
@@ -150,59 +149,61 @@ def solarize_add(image: Image, addition: Numeric) -> Image:
     return solarize(_to_bytes(pix.adjust_brightness(_to_unit(image), addition / 255)), 128)
 
 
-def _warp(transform: Callable[..., jax.Array], image: Image, *args: Any, **kwargs: Any) -> Image:
-    """Applies a dm-pix geometric `transform` with nearest sampling and a black fill."""
-    # dm-pix works out coordinates for every channel, so the channels travel packed in one.
-    channels = range(image.shape[-1])
-    packed = sum(image[..., c : c + 1].astype(jnp.int32) << 8 * c for c in channels)
-    with jax.default_matmul_precision("highest"):
-        packed = transform(packed, *args, order=0, mode="constant", cval=0, **kwargs)
-    return (packed >> 8 * jnp.array(channels)).astype(jnp.uint8)
+def _packed(image: Image) -> jax.Array:
+    """One number for each pixel, so that moving it costs one channel's time."""
+    return sum(image[..., c : c + 1].astype(jnp.int32) << 8 * c for c in range(image.shape[-1]))
 
 
-def _shear(image: Image, axis: int, slope: Numeric) -> Image:
-    matrix = jnp.eye(3).at[axis, 1 - axis].set(slope)
-    # Pillow measures from the corner of the image, dm-pix from the centre of the first pixel.
-    offset = jnp.zeros(3).at[axis].set(slope / 2)
-    return _warp(pix.affine_transform, image, matrix, offset=offset)
+def _unpacked(pixels: jax.Array, channels: int) -> Image:
+    return jnp.concatenate([(pixels >> 8 * c).astype(jnp.uint8) for c in range(channels)], -1)
 
 
-def _translate(image: Image, axis: int, ratio: Numeric) -> Image:
-    # With nearest sampling a translation is a crop, which is ten times cheaper than a warp.
+def _shift(image: jax.Array, axis: int, pixels: Numeric) -> jax.Array:
+    # With nearest sampling a shift is a crop, which is ten times cheaper than a warp.
     size = image.shape[axis]
     padded = pix.pad_to_size(image, *(3 * size if a == axis else image.shape[a] for a in (0, 1)))
-    start = jnp.floor(size + ratio * size + 0.5).astype(jnp.int32)
+    start = jnp.floor(size + pixels + 0.5).astype(jnp.int32)
     return jax.lax.dynamic_slice_in_dim(padded, start, size, axis, allow_negative_indices=False)
+
+
+def _shear_rows(image: jax.Array, slope: Numeric) -> jax.Array:
+    shifts = slope * (jnp.arange(len(image)) + 0.5)
+    return jax.vmap(lambda row, pixels: _shift(row[None], 1, pixels)[0])(image, shifts)
 
 
 @jax.jit
 def rotate(image: Image, degrees: Numeric) -> Image:
     """Rotates anticlockwise about the centre."""
-    return _warp(pix.rotate, image, jnp.deg2rad(degrees))
+    # Fused with the gather, packing and unpacking would not be vectorised.
+    pixels, angle = jax.lax.optimization_barrier(_packed(image)), jnp.deg2rad(degrees)
+    with jax.default_matmul_precision("highest"):
+        pixels = pix.rotate(pixels, angle, order=0, mode="constant", cval=0)
+    return _unpacked(jax.lax.optimization_barrier(pixels), image.shape[-1])
 
 
 @jax.jit
 def shear_x(image: Image, slope: Numeric) -> Image:
     """Moves each row left by `slope` pixels for each pixel that it lies below the top."""
-    return _shear(image, 1, slope)
+    return _shear_rows(image, slope)
 
 
 @jax.jit
 def shear_y(image: Image, slope: Numeric) -> Image:
     """Moves each column up by `slope` pixels for each pixel that it lies from the left."""
-    return _shear(image, 0, slope)
+    columns = _shear_rows(_packed(image).swapaxes(0, 1), slope)
+    return _unpacked(columns.swapaxes(0, 1), image.shape[-1])
 
 
 @jax.jit
 def translate_x(image: Image, ratio: Numeric) -> Image:
     """Moves the picture left by `ratio` of its width."""
-    return _translate(image, 1, ratio)
+    return _shift(image, 1, ratio * image.shape[1])
 
 
 @jax.jit
 def translate_y(image: Image, ratio: Numeric) -> Image:
     """Moves the picture up by `ratio` of its height."""
-    return _translate(image, 0, ratio)
+    return _shift(image, 0, ratio * image.shape[0])
 
 
 @jax.jit
