@@ -13,7 +13,12 @@ EVERYWHERE = [
     *(views.views, selection.selection, selection.noise, selection.plain, selection.memory),
     *(sampling.sampling, cycles.cycle, nets.nets, transfers.transfers),
     *(breadth.start_up, breadth.strategies, breadth.scale, breadth.report),
-    *(labeling.photo_features, labeling.photo_commands, labeling.photo_accuracy),
+    *(
+        labeling.photo_features,
+        labeling.photo_commands,
+        labeling.many_labels,
+        labeling.photo_accuracy,
+    ),
 ]
 GPU_ONLY = [cycles.cifar10_run, cycles.paper_cycle, cycles.cifar10_accuracy, cycles.paper_accuracy]
 BENCHMARKS = {function.__name__: function for function in EVERYWHERE + GPU_ONLY}

@@ -1,5 +1,6 @@
 """The labelling commands: accuracy per label, times, and memory. Known classes give the answers."""
 
+import csv
 import itertools
 import shutil
 import subprocess
@@ -111,24 +112,32 @@ def _command(*arguments: str) -> list[str]:
     return [f"{time.perf_counter() - start:.1f} s, {int(output.stdout.split()[-1]) / 1024:,.0f} MB"]
 
 
+def _asked(workdir: Path) -> list[str]:
+    with (workdir / "query.csv").open(encoding="utf-8-sig") as file:
+        return [row["path"] for row in csv.DictReader(file)]
+
+
+def _write_answers(sheet: Path, paths: list[str]) -> None:
+    sheet.write_text("path,label\n" + "".join(f"{p},{p.split('/')[0]}\n" for p in paths), "utf-8")
+
+
 def _rounds(images: Path, *flags: str) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
-        workdir, sheet = f"--workdir={folder}", Path(folder, "query.csv")
+        workdir, sheet = f"--workdir={folder}", Path(folder, "answers.csv")
         cells = _command("query", workdir, f"--images={images}", "--count=60", *flags)
-        _, *paths = (line.rpartition(",,")[0] for line in sheet.read_text("utf-8").splitlines())
-        sheet.write_text(
-            "path,label\n" + "".join(f"{p},{p.split('/')[0]}\n" for p in paths), "utf-8"
-        )
+        _write_answers(sheet, _asked(Path(folder)))
         for command in (["label", f"--file={sheet}"], ["query"], ["status"], ["predict"]):
             cells += _command(*command, workdir)
     return cells
 
 
-def _generated(root: Path, count: int) -> Path:
+def _generated(root: Path, count: int, classes: int = 5) -> Path:
+    """Class folders of 16-pixel images: a pattern for each class, under noise."""
     rng = np.random.default_rng(0)
+    patterns = rng.integers(0, 128, (classes, 4, 4, 3), np.uint8).repeat(4, 1).repeat(4, 2)
     for number in range(0 if root.exists() else count):
-        (folder := root / f"class {number % 5}").mkdir(parents=True, exist_ok=True)
-        pixels = rng.integers(0, 128, (16, 16, 3), np.uint8) + 30 * (number % 5)
+        (folder := root / f"class {number % classes}").mkdir(parents=True, exist_ok=True)
+        pixels = patterns[number % classes] + rng.integers(0, 128, (16, 16, 3), np.uint8)
         Image.fromarray(pixels).save(folder / f"{number}.bmp")
     return root
 
@@ -149,6 +158,29 @@ def photo_commands(inputs: Inputs) -> None:
             ]
 
     table(["Images", "First `query`", "`label`", "Second `query`", "`status`", "`predict`"], rows())
+
+
+def many_labels(inputs: Inputs) -> None:
+    """20,000 generated images in 200 classes, under DINOv2 at 56 pixels. Features are cached."""
+    images = _generated(inputs.cache / "200_classes", 20_000, 200)
+    query = ["query", f"--images={images}", "--count=60", "--config.model.resolution=56"]
+    if not (earlier := inputs.cache / "200_classes_project").exists():
+        _command(*query, f"--workdir={earlier}")
+
+    def rows(folder: Path) -> Iterator[list[object]]:
+        workdir, sheet = f"--workdir={folder}", folder / "answers.csv"
+        shutil.copytree(earlier / "cache", folder / "cache")
+        (folder / "cache" / "entries.json").unlink()  # So that every file is read again.
+        yield [0, *_command(*query, workdir), "", ""]
+        others = [f"class {n % 200}/{n}.bmp" for n in range(10_000)]
+        for count in (2000, 10_000):
+            _write_answers(sheet, list(dict.fromkeys(_asked(folder) + others))[:count])
+            commands = ["label", f"--file={sheet}"], ["status"], ["query"]
+            label, status, later = (_command(*command, workdir) for command in commands)
+            yield [f"{count:,}", *later, *label, *status]
+
+    with tempfile.TemporaryDirectory() as folder:
+        table(["Labels", "`query`", "`label`", "`status`"], rows(Path(folder)))
 
 
 def _embedding(name: str, ours: bool) -> Work:

@@ -157,9 +157,9 @@ def test_the_counted_steps_are_those_that_a_run_takes(npz, tmp_path, monkeypatch
     config = tiny_config(npz, {"train.epochs": 3, "train.steps": 0, "train.probe_fraction": 0.5})
     taken, descend = [], Trainer._descend
 
-    def counting(self, key, start, examples, fraction):
+    def counting(self, key, variables, helpers, examples, fraction):
         taken.append(round(self.num_steps(len(examples)) * fraction))
-        return descend(self, key, start, examples, fraction)
+        return descend(self, key, variables, helpers, examples, fraction)
 
     monkeypatch.setattr(Trainer, "_descend", counting)
     run(config, tmp_path)
