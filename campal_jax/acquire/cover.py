@@ -79,7 +79,7 @@ def _lazily(
     gains, picks = savings(everyone, np.zeros_like(gaps)), []
     for _ in range(k):
         picks.append(int(gains.argmax()))
-        nearer = np.minimum(gaps, distances_to(wanted, picks[-1], "standard", pool))
+        nearer = np.minimum(gaps, distances_to(wanted, picks[-1:], "standard", pool))
         gains -= savings(np.flatnonzero(nearer < gaps), nearer)
         gains[picks[-1]], gaps = -np.inf, nearer
     return np.array(picks, int)

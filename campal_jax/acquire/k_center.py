@@ -64,7 +64,7 @@ def _lazily(pool: Embeddings, known: Embeddings, k: int, kind: str) -> Indices:
     else:
         offsets = means - means.mean(0, dtype=np.float64).astype(np.float32)
         picks.indices.append(int(np.einsum("nvd,nvd->n", offsets, offsets).argmin()))
-        bounds = distances_to(pool, picks.indices[0], kind)
+        bounds = distances_to(pool, picks.indices, kind)
     require_finite(bounds, "candidates or centers")
     while len(picks.indices) < k:
         # Masked, because in float32 a pick's distance to itself need not be 0.

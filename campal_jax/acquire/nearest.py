@@ -68,11 +68,11 @@ class References:
 
 
 def distances_to(
-    candidates: Embeddings, row: int, kind: str, source: Embeddings | None = None
+    candidates: Embeddings, rows: list[int], kind: str, source: Embeddings | None = None
 ) -> Bounds:
-    """Every candidate's set distance to the sample at `row` of `source`, or of the candidates."""
-    reference = block_of(source or candidates, np.array([row]), candidates)
-    return candidates.map(block_kernel(kind), reference, views=2048)[:, 0]
+    """Every candidate's set distance to the nearest of a few `rows` of `source`, or of its own."""
+    references = block_of(source or candidates, np.array(rows), candidates)
+    return candidates.map(block_kernel(kind), references, views=2048).min(1)
 
 
 @sharding.pmap_rows

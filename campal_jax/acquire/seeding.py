@@ -14,6 +14,9 @@ from campal_jax.acquire.ranking import top_k
 from campal_jax.runtime import keys
 from campal_jax.types import Array, Indices
 
+# The first pick is an outlier and bounds nothing well, so all candidates meet this many at once.
+_EARLY_PICKS = 4
+
 
 def race_lengths(salt: Any, turn: Any, count: int) -> Any:
     """Exponential draws for the first `count` candidates, in NumPy or in compiled code."""
@@ -35,8 +38,10 @@ def spread_out(salt: Array, pool: Embeddings, first: int, k: int, kind: str, nam
     """
     picks = References(pool, pool, kind)
     picks.indices.append(first)
-    bounds = require_finite(distances_to(pool, first, kind), name)
+    bounds = require_finite(distances_to(pool, [first], kind), name)
     while (turn := len(picks.indices)) < k:
+        if turn == _EARLY_PICKS:
+            bounds = np.minimum(bounds, distances_to(pool, picks.indices, kind))
         lengths = race_lengths(salt, turn, len(bounds))
         lengths[picks.indices] = np.inf
         picks.indices.append(_winner(bounds, lengths, picks))

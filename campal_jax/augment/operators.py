@@ -151,7 +151,10 @@ def solarize_add(image: Image, addition: Numeric) -> Image:
 
 def _packed(image: Image) -> jax.Array:
     """One number for each pixel, so that moving it costs one channel's time."""
-    return sum(image[..., c : c + 1].astype(jnp.int32) << 8 * c for c in range(image.shape[-1]))
+    first, *rest = (
+        image[..., c : c + 1].astype(jnp.int32) << 8 * c for c in range(image.shape[-1])
+    )
+    return sum(rest, first)
 
 
 def _unpacked(pixels: jax.Array, channels: int) -> Image:
@@ -177,7 +180,7 @@ def rotate(image: Image, degrees: Numeric) -> Image:
     # Fused with the gather, packing and unpacking would not be vectorised.
     pixels, angle = jax.lax.optimization_barrier(_packed(image)), jnp.deg2rad(degrees)
     with jax.default_matmul_precision("highest"):
-        pixels = pix.rotate(pixels, angle, order=0, mode="constant", cval=0)
+        pixels = pix.rotate(pixels, angle, order=0, mode="constant")  # type: ignore[arg-type]
     return _unpacked(jax.lax.optimization_barrier(pixels), image.shape[-1])
 
 

@@ -87,7 +87,8 @@ def _to_maps(tiles: Tiles, like: Maps, transform: Callable[..., jax.Array]) -> M
 @jax.jit
 def _forward(x: Maps, kernel: Kernel) -> tuple[Maps, tuple[Tiles, Weights]]:
     tiles = _to_tiles(x, _INPUT)
-    weights = (np.kron(_KERNEL, _KERNEL) @ kernel.reshape(9, -1)).reshape(36, *kernel.shape[2:])
+    weights = jnp.dot(np.kron(_KERNEL, _KERNEL), kernel.reshape(9, -1))
+    weights = weights.reshape(36, *kernel.shape[2:])
     return _to_maps(tiles @ weights, x, _outputs), (tiles, weights)
 
 
