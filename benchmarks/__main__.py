@@ -12,7 +12,7 @@ from benchmarks.measure import isolated
 EVERYWHERE = [
     *(views.views, selection.selection, selection.noise, selection.plain, selection.memory),
     *(sampling.sampling, cycles.cycle, nets.nets, transfers.transfers),
-    *(breadth.start_up, breadth.strategies, breadth.scale, breadth.report),
+    *(breadth.start_up, breadth.quick_start, breadth.strategies, breadth.scale, breadth.report),
     *(
         labeling.photo_features,
         labeling.photo_commands,
@@ -32,7 +32,7 @@ def main() -> None:
     parser.add_argument("--photos", type=Path, help="a folder of class folders, for labelling")
     parser.add_argument("--cache", type=Path, help="a folder that keeps inputs and runs for reuse")
     parser.add_argument("--pool", type=int, nargs="+", help="pool sizes for selection and noise")
-    parser.add_argument("--baseline", type=Path, help="another checkout, as a peer of the nets")
+    parser.add_argument("--baseline", type=Path, help="another checkout, as a peer")
     parser.add_argument("--tiny", action="store_true", help="rehearse what benchmarks.gpu runs")
     parser.add_argument("--need_gpu", action="store_true", help="refuse to run on a CPU")
     flags = parser.parse_args()

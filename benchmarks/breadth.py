@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -13,7 +14,7 @@ import numpy as np
 
 from benchmarks.cycles import whole_run
 from benchmarks.inputs import Inputs
-from benchmarks.measure import Work, isolated, measure, table
+from benchmarks.measure import Work, isolated, measure, table, versus
 
 _DEBIANS_FILES = Path("/usr/share/datasets/fashion-mnist")
 SHORT = {"train.steps": 20, "budget.cycles": 2}
@@ -59,6 +60,38 @@ def start_up(inputs: Inputs) -> None:
     """Start-up, refusal, resume and loading."""
     with tempfile.TemporaryDirectory() as workdir:
         table(["Work", "Time"], _start_up(inputs, workdir))
+
+
+def _started(checkout: Path, cache: str, *flags: str) -> tuple[float, float]:
+    """The seconds from start to exit of a new run from `checkout`, and its last accuracy."""
+    with tempfile.TemporaryDirectory() as workdir:
+        start = time.perf_counter()
+        subprocess.run(
+            [sys.executable, "-m", "campal_jax.main", f"--workdir={workdir}", *flags],
+            cwd=checkout,
+            env=os.environ | {"XDG_CACHE_HOME": cache},
+            capture_output=True,
+            check=True,
+        )
+        seconds = time.perf_counter() - start
+        last = Path(workdir, "metrics.jsonl").read_text().splitlines()[-1]
+    return seconds, json.loads(last)["test_accuracy"]
+
+
+def quick_start(inputs: Inputs) -> None:
+    """New runs from start to exit, with their last accuracy. Only a second start finds a cache."""
+
+    def row(name: str, starts: int, target: int, *flags: str) -> list[object]:
+        runs = []
+        for checkout in filter(None, (Path(__file__).parent.parent, inputs.baseline)):
+            with tempfile.TemporaryDirectory() as cache:
+                runs.append([_started(checkout, cache, *flags) for _ in range(starts)][-1])
+        cells = [f"{seconds:.1f} s, {accuracy:.1%}" for seconds, accuracy in runs]
+        return [name, *cells, *(versus(runs[0][0], other[0], target) for other in runs[1:])]
+
+    short = [f"--config.{key}={value}" for key, value in SHORT.items()]
+    cases = ("Two 20-step cycles, second start", 2, 3, *short), ("The quick start", 1, 2)
+    table(["Run", "Ours", "`--baseline`", "Speed-up"], (row(*case) for case in cases))
 
 
 def _query_seconds(metrics: dict) -> float:
