@@ -10,11 +10,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 from PIL import Image
+from scipy import stats
 
 import campal_jax
 from campal_jax import Project, UserError
 from campal_jax.data.folder import Folder
 from campal_jax.labeling.log import Log
+from campal_jax.labeling.status import Estimate
 from campal_jax.main import main
 from tests.photos import COLOURS, write_photos
 from tests.support import TINY
@@ -113,6 +115,12 @@ def test_the_estimate_comes_from_the_random_share_alone(project, truth):
     estimate = project.status().estimate
     assert (estimate.accuracy, estimate.num_images) == (0.7, 10)
     assert (estimate.low, estimate.high) == pytest.approx((0.3968, 0.8922), abs=1e-4)
+
+
+@pytest.mark.parametrize(("right", "count"), [(0, 5), (5, 5), (31, 40)])
+def test_the_estimates_interval_is_wilsons(right, count):
+    expected = stats.binomtest(right, count).proportion_ci(method="wilson")
+    assert Estimate.of(right, count)[1:3] == pytest.approx(tuple(expected), abs=1e-6)
 
 
 def test_labels_follow_the_content(project, truth, tmp_path):

@@ -113,6 +113,15 @@ def test_a_damaged_part_of_the_cache_is_computed_again(tmp_path):
             part.write_bytes(part.read_bytes()[:-5])
 
 
+def test_only_pinned_images_are_hashed_once():
+    images, rows = np.zeros((2, 4, 4, 3), np.uint8), np.arange(2)
+    with FeatureCache() as cache:
+        before = cache.digests(cache.pin(images), rows)
+        images[1] = 1
+        assert cache.digests(images, rows) == before
+    assert cache.digests(images, rows)[0] == before[0] != cache.digests(images, rows)[1]
+
+
 def test_weights_with_layers_to_spare_are_refused_but_a_published_head_is_not(folder, tmp_path):
     config = tiny_config(folder, write_small_dinov2(tmp_path / "weights") | PLAIN)
     path = tmp_path / "weights/model.safetensors"

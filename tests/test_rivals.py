@@ -125,6 +125,12 @@ def test_ladas_policy_raises_the_entropy_of_the_mix(layer):
     assert a_after.mean() > a_before.mean() + 0.05
 
 
+@pytest.mark.parametrize("a", [0.2, 0.5, 1.0])
+def test_ladas_mixing_weights_follow_the_beta_distribution(a):
+    draws = lada.symmetric_beta(KEY, np.float32(a), 20_000)
+    assert stats.kstest(draws, stats.beta(a, a).cdf).statistic < 0.03
+
+
 def test_lada_queries_pairs_and_then_trains_on_their_mixes():
     method = method_of("lada", 20)
     _, query = method.cycle(POOL, 7)
