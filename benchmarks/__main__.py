@@ -5,7 +5,17 @@ import os
 import tempfile
 from pathlib import Path
 
-from benchmarks import breadth, cycles, labeling, nets, sampling, selection, transfers, views
+from benchmarks import (
+    breadth,
+    cycles,
+    labeling,
+    nets,
+    sampling,
+    selection,
+    spreading,
+    transfers,
+    views,
+)
 from benchmarks.inputs import Inputs, describe_device
 from benchmarks.measure import isolated
 
@@ -19,9 +29,11 @@ EVERYWHERE = [
         labeling.many_labels,
         labeling.photo_accuracy,
     ),
+    spreading.spreading_round,
 ]
 GPU_ONLY = [cycles.cifar10_run, cycles.paper_cycle, cycles.cifar10_accuracy, cycles.paper_accuracy]
-BENCHMARKS = {function.__name__: function for function in EVERYWHERE + GPU_ONLY}
+BY_NAME_ONLY = [spreading.spreading_accuracy, spreading.spreading_harm]
+BENCHMARKS = {function.__name__: function for function in EVERYWHERE + GPU_ONLY + BY_NAME_ONLY}
 
 
 def main() -> None:
@@ -29,6 +41,8 @@ def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of: {', '.join(BENCHMARKS)}")
     parser.add_argument("--cifar10", default="", help="as data.path; by default TFDS downloads it")
+    parser.add_argument("--cifar100", default="", help="likewise")
+    parser.add_argument("--svhn", default="", help="likewise")
     parser.add_argument("--photos", type=Path, help="a folder of class folders, for labelling")
     parser.add_argument("--cache", type=Path, help="a folder that keeps inputs and runs for reuse")
     parser.add_argument("--pool", type=int, nargs="+", help="pool sizes for selection and noise")
@@ -48,16 +62,13 @@ def main() -> None:
     sizes = tuple(flags.pool or ((10_000, 50_000) if on_gpu else (10_000,)))
     sizes = (120,) if flags.tiny else sizes
     chosen = [BENCHMARKS[name] for name in flags.names] or GPU_ONLY * on_gpu + EVERYWHERE
+    sources = flags.cifar10, flags.cifar100, flags.svhn, flags.photos
     with tempfile.TemporaryDirectory() as scratch:
         cache = flags.cache or Path(scratch)
         cache.mkdir(parents=True, exist_ok=True)
         for benchmark in chosen:
             print(f"\n## {benchmark.__name__}\n\n{benchmark.__doc__}", flush=True)
-            benchmark(
-                Inputs(
-                    flags.cifar10, cache, on_gpu, sizes, flags.photos, flags.baseline, flags.tiny
-                )
-            )
+            benchmark(Inputs(*sources, cache, on_gpu, sizes, flags.baseline, flags.tiny))
 
 
 if __name__ == "__main__":

@@ -18,13 +18,15 @@ _TINY |= {"augment.operators": "cutout", "augment.search_samples": 4}
 
 @dataclasses.dataclass(frozen=True)
 class Inputs:
-    """Where CIFAR-10 and the photos come from, where derived arrays are kept, and the device."""
+    """Where the images come from, where derived arrays are kept, and the device."""
 
     cifar10: str
+    cifar100: str
+    svhn: str
+    photos: Path | None
     cache: Path
     on_gpu: bool
     pool_sizes: tuple[int, ...]
-    photos: Path | None
     baseline: Path | None  # Another checkout.
     tiny: bool  # A rehearsal, whose figures mean nothing.
 

@@ -28,28 +28,13 @@ def _split_photos(source: Path, root: Path) -> None:
             shutil.copy(path, target)
 
 
-def _write_cifar10(source: str, root: Path) -> None:
-    from campal_jax.config.recipes import recipe
-    from campal_jax.data.loading import load_dataset
-
-    found = load_dataset(recipe(changes={"data.name": "cifar10", "data.path": source}).data)
-    parts = {
-        "pool": (found.x_train[:5000], found.y_train),
-        "test": (found.x_test[:2000], found.y_test),
-    }
-    for part, (images, labels) in parts.items():
-        for number, image in enumerate(images):
-            (folder := root / part / f"class {labels[number]}").mkdir(parents=True, exist_ok=True)
-            Image.fromarray(image).save(folder / f"{number}.png")
-
-
 def _curve(
     root: Path, seed: int, is_random: bool, step: int, budgets: tuple[int, ...]
-) -> list[float]:
-    """A project's test accuracy at each budget. All projects on `root` share features."""
+) -> list[tuple[float, float]]:
+    """A project's test accuracy and mean confidence at each budget. All share their features."""
     from campal_jax import Project
 
-    split = root / str(seed) if (root / str(seed)).exists() else root
+    split = root / str(seed)
     paths = sorted(path.relative_to(split / "pool").as_posix() for path in split.glob("pool/*/*"))
     drawn, accuracies = np.random.default_rng(seed).permutation(paths).tolist(), []
     (root / "cache").mkdir(exist_ok=True)
@@ -65,38 +50,34 @@ def _curve(
             project.label({path: path.split("/")[0] for path in asked}, **setup)
             if labeled in budgets:
                 found = project.predict(images=split / "test")
-                accuracies.append(100 * np.mean([x.label == x.path.split("/")[0] for x in found]))
+                each = [(x.label == x.path.split("/")[0], x.confidence) for x in found]
+                accuracies.append(100 * np.mean(each, 0))
     return accuracies
 
 
 def _accuracy_rows(root: Path, step: int, budgets: tuple[int, ...]) -> list[list[object]]:
     from campal_jax.experiments.report.statistics import Summary
 
-    ours, random = (
+    (ours, confidences), (random, _) = (
         np.array([_curve(root, seed, is_random, step, budgets) for seed in SEEDS]).T
         for is_random in (False, True)
     )
     return [
         [
-            *(root.name, labels, *(f"{x.mean():.1f} ± {x.std(ddof=1):.1f}" for x in (a, b))),
+            *(labels, *(f"{x.mean():.1f} ± {x.std(ddof=1):.1f}" for x in (a, b))),
             "{:+.1f} ({:+.1f} to {:+.1f})".format((a - b).mean(), *Summary.of(a - b).interval),
+            f"{np.mean(confidence - a):+.1f}",
         ]
-        for labels, a, b in zip(budgets, ours, random, strict=True)
+        for labels, a, b, confidence in zip(budgets, ours, random, confidences, strict=True)
     ]
 
 
 def photo_accuracy(inputs: Inputs) -> None:
     """Five seeds of `query`, `label` and `predict`, beside labels drawn at random."""
-
-    def rows() -> Iterator[list[object]]:
-        if inputs.photos:
-            _split_photos(inputs.photos, root := inputs.cache / inputs.photos.name)
-            yield from isolated(_accuracy_rows, root, 20, (20, 60, 200))
-        if not (root := inputs.cache / "CIFAR-10").exists():
-            isolated(_write_cifar10, inputs.cifar10, root)
-        yield from isolated(_accuracy_rows, root, 50, (50, 200, 500))
-
-    table(["Images", "Labels", "Ours", "Random", "Difference (95% interval)"], rows())
+    if inputs.photos:
+        _split_photos(inputs.photos, root := inputs.cache / inputs.photos.name)
+        rows = isolated(_accuracy_rows, root, 20, (20, 60, 200))
+        table(["Labels", "Ours", "Random", "Difference (95% interval)", "Our overconfidence"], rows)
 
 
 def _command(*arguments: str) -> list[str]:

@@ -1,6 +1,8 @@
 """Times a contender in a process of its own, so that first calls and memory are its alone."""
 
+import contextlib
 import dataclasses
+import functools
 import multiprocessing
 import statistics
 import sys
@@ -33,6 +35,31 @@ def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
     """`function(*arguments)` in a fresh process, which frees the device when it ends."""
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
         return process.submit(function, *arguments).result()
+
+
+def in_turns(contenders: Iterable[tuple], turns: int) -> list[list[Any]]:
+    """What each contender's work returns in `turns` turns, after one more to warm up.
+
+    A contender is `(prepare, *arguments)`, as for `measure`. Turns put all under the same load,
+    where a shared machine's speed drifts.
+    """
+    with contextlib.ExitStack() as stack:
+        spawn = multiprocessing.get_context("spawn")
+        pairs = [(stack.enter_context(ProcessPoolExecutor(1, spawn)), x) for x in contenders]
+        results = [
+            [process.submit(_turn, *contender).result() for process, contender in pairs]
+            for _ in range(1 + turns)
+        ]
+    return [list(own) for own in zip(*results[1:], strict=True)]
+
+
+@functools.cache
+def _prepared(prepare: Callable[..., Work], *arguments: Any) -> Work:
+    return prepare(*arguments)
+
+
+def _turn(*contender: Any) -> Any:
+    return _prepared(*contender)()
 
 
 def measure(prepare: Callable[..., Work], *arguments: Any, repeats: int = 7) -> Measurement:

@@ -1,49 +1,55 @@
 """Training and inference of the backbones, beside PyTorch and beside another checkout."""
 
-import statistics
+import os
 import sys
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks.inputs import Inputs
-from benchmarks.measure import Work, isolated, measure, table, versus
+from benchmarks.measure import Work, in_turns, isolated, table, versus
 
-BATCH, CYCLES = 64, 5
+BATCH, TURNS = 64, 3
 # Each net's widths, its steps on a CPU, and the target against PyTorch's float32.
 NETS = [
-    ("mirror_net", (32, 64, 128), 128, 1.3),
-    ("mirror_net", (64, 128, 256), 48, 1.3),
-    ("fast_net", (32, 64, 128), 128, 1),
+    ("mirror_net", (32, 64, 128), 64, 1.3),
+    ("mirror_net", (64, 128, 256), 32, 1.3),
+    ("fast_net", (32, 64, 128), 64, 1),
     ("resnet18", (), 16, 1),
 ]
 
 
-def ours(path: Path, name: str, widths: tuple[int, ...], checkout: Path | None) -> list[float]:
-    """The median seconds of an epoch of SGD, initialisation included, and of a pass of inference.
+def ours(path: Path, name: str, widths: tuple[int, ...], checkout: Path | None) -> Work:
+    """Gives the seconds of an epoch of SGD, initialisation included, and of a pass of inference.
 
     They are phases of `campal_jax.run`, which any release has.
     """
     sys.path[:0] = [str(checkout)] if checkout else []
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # The peers share the GPU.
     import campal_jax
 
     x, config = np.load(path), campal_jax.get_config()
     config.model.update(name=name, widths=widths or config.model.widths)
     config.train.update(steps=len(x) // BATCH, batch_size=BATCH, shift=0.0)
     config.train.update(optimizer="sgd", learning_rate=0.01)
-    config.budget.update(initial=len(x) // 2, query=1, cycles=CYCLES)
+    config.budget.update(initial=len(x) // 2, query=1, cycles=1)
     config.augment.update(labeled_strengths=(0,), unlabeled_strengths=(0,))
     config.strategy.name, y = "random", np.arange(len(x)) % 10
-    with tempfile.TemporaryDirectory() as folder:
-        config.data.path = f"{folder}/images.npz"
-        np.savez(config.data.path, x_train=x, y_train=y, x_test=255 - x, y_test=y)
-        _, *warm = campal_jax.run(config, f"{folder}/run", verbose=False)
-    return [statistics.median(m["seconds"][phase] for m in warm) for phase in ("train", "test")]
+
+    def run() -> list[float]:
+        with tempfile.TemporaryDirectory() as folder:
+            config.data.path = f"{folder}/images.npz"
+            np.savez(config.data.path, x_train=x, y_train=y, x_test=255 - x, y_test=y)
+            (metrics,) = campal_jax.run(config, f"{folder}/run", verbose=False)
+        return [metrics["seconds"][phase] for phase in ("train", "test")]
+
+    return run
 
 
-def pytorch(path: Path, name: str, widths: tuple[int, ...], train: bool, half: bool) -> Work:
+def pytorch(path: Path, name: str, widths: tuple[int, ...], half: bool) -> Work:
     """The same in channels-last layout, in float32 or bfloat16."""
     import torch
 
@@ -51,7 +57,7 @@ def pytorch(path: Path, name: str, widths: tuple[int, ...], train: bool, half: b
     from benchmarks.peers.torch_selection import DEVICE
 
     images = torch.from_numpy(np.load(path)).permute(0, 3, 1, 2).to(DEVICE)
-    net = torch_nets.Net(name, widths).to(DEVICE, memory_format=torch.channels_last).train(train)
+    net = torch_nets.Net(name, widths).to(DEVICE, memory_format=torch.channels_last)
     sgd = torch.optim.SGD(net.parameters(), 0.01, 0.9, weight_decay=5e-4, fused=True)
     labels = torch.arange(BATCH, device=DEVICE) % 10
 
@@ -64,7 +70,13 @@ def pytorch(path: Path, name: str, widths: tuple[int, ...], train: bool, half: b
             logits = [net(x)[0] for x in images.split(8192 if DEVICE == "cuda" else BATCH)]
             return logits[-1].sum().item()
 
-    return epoch if train else inference
+    def timed(work: Work) -> float:
+        net.train(work is epoch)
+        start = time.perf_counter()
+        work()
+        return time.perf_counter() - start
+
+    return lambda: [timed(epoch), timed(inference)]
 
 
 def _has_bfloat16() -> bool:
@@ -78,22 +90,19 @@ def _rows(inputs: Inputs) -> Iterator[list[object]]:
     for name, widths, steps, target in inputs.first_if_tiny(NETS):
         count = BATCH * inputs.size(cpu=steps, gpu=256, tiny=1)
         net = inputs.images(count, 32), name, widths
-        mine = isolated(ours, *net, None)
-        before = isolated(ours, *net, inputs.baseline) if inputs.baseline else None
-        for phase, work in enumerate(("Training", "Inference")):
-            peers = [measure(pytorch, *net, not phase, half, repeats=5).warm for half in halves]
-            goals = (None if phase or inputs.on_gpu else target, None)
-            others = [*zip(peers, goals, strict=False), *[(0, None)] * (2 - len(peers))]
-            others.append((before[phase] if before else 0, None))
-            cells = [
-                f"{x:.3g} s: {versus(mine[phase], x, goal)}" if x else "" for x, goal in others
-            ]
-            yield [
-                f"{name} {widths or ''}",
-                f"{work}, {count:,} images",
-                f"{mine[phase]:.3g} s",
-                *cells,
-            ]
+        peers = {half: (pytorch, *net, half) for half in halves}
+        peers |= {"baseline": (ours, *net, inputs.baseline)} if inputs.baseline else {}
+        turns = in_turns([(ours, *net, None), *peers.values()], 1 if inputs.tiny else TURNS)
+        for work, (mine, *others) in zip(
+            ("Training", "Inference"), np.median(turns, axis=1).T, strict=True
+        ):
+            goals = {False: target} if work == "Training" and not inputs.on_gpu else {}
+            cells = {
+                peer: f"{seconds:.3g} s: {versus(mine, seconds, goals.get(peer))}"
+                for peer, seconds in zip(peers, others, strict=True)
+            }
+            row = f"{name} {widths or ''}", f"{work}, {count:,} images", f"{mine:.3g} s"
+            yield [*row, *(cells.get(peer, "") for peer in (False, True, "baseline"))]
 
 
 def nets(inputs: Inputs) -> None:

@@ -17,6 +17,7 @@ from campal_jax.errors import UserError, unknown
 from campal_jax.learners.base import Learner, WithDropout
 from campal_jax.learners.bgadl import Bgadl
 from campal_jax.learners.lada import WithManifoldMixup
+from campal_jax.learners.spreading import Spreading
 from campal_jax.learners.ta_vaal import WithRanker
 from campal_jax.models import Plain, build_backbone
 from campal_jax.models.feature_cache import FeatureCache
@@ -26,6 +27,7 @@ from campal_jax.selectors.cal import Cal
 from campal_jax.selectors.campal import Badge, ByScore, CoreSet
 from campal_jax.selectors.core_gcn import CoreGcn
 from campal_jax.selectors.coverage import Coverage
+from campal_jax.selectors.herding import Herding
 from campal_jax.selectors.lada import Lada
 from campal_jax.selectors.replay import Replay
 from campal_jax.selectors.sraal import Sraal
@@ -38,6 +40,7 @@ from campal_jax.training.trainer import Trainer
 
 LEARNERS: dict[str, type[Learner]] = {
     "supervised": Learner,
+    "spreading": Spreading,
     "dropout": WithDropout,
     "lada": WithManifoldMixup,
     "bgadl": Bgadl,
@@ -60,6 +63,7 @@ SELECTORS: dict[str, scores.Score | type[Selector]] = {
     "core_gcn": CoreGcn,
     "typiclust": TypiClust,
     "coverage": Coverage,
+    "herding": Herding,
 }
 _REQUIREMENTS = {
     "ranker": "reads a ranker that trains with the model. Set learner.name=ta_vaal",

@@ -18,6 +18,8 @@ def get_config() -> ConfigDict:
         "budget.query": 20,
         "budget.cycles": 10,
         "budget.candidates": 0,
+        "learner.name": "spreading",
+        "strategy.name": "herding",
         "strategy.cold_start": True,
         "strategy.random_every": 6,
         "strategy.near_duplicate": 0.97,

@@ -57,12 +57,13 @@ def lower_everything():
     from campal_jax.data.pool import Pool
     from campal_jax.methods import SELECTORS
     from campal_jax.runtime import device
+    from campal_jax.training import spreading
     from tests.support import KEY, Method, stripes
 
-    found, jit = {}, device.jit
+    found = {}
 
     def spy(function, **options):
-        jitted = jit(function, **options)
+        jitted = jax.jit(function, **options)
 
         def call(*arguments):
             if jitted not in found:
@@ -84,6 +85,8 @@ def lower_everything():
     for name in SELECTORS:
         method = Method.tiny({"strategy.name": name, "train.steps": 2, "model.widths": 8})
         picks[name] = method.cycle(pool, 4)[1].indices.tolist()
+    spreading._fit = spy(spreading._fit.__wrapped__)  # It was decorated on import.
+    Method.tiny({"learner.name": "spreading", "train.steps": 2, "model.widths": 8}).cycle(pool, 4)
     campal_jax.make_views(KEY, pool.images[:2], strength=1, num_views=1)
     return {"calls": list(found.values()), "picks": picks}
 
@@ -95,6 +98,7 @@ def test_every_strategy_lowers_for_gpu_and_tpu_and_never_asks_the_host():
     names = [call["name"].rpartition(".")[2] for call in calls if "scan" in call["primitives"]]
     assert names.count("advance") >= 5
     assert names.count("update") >= 3
+    assert "_fit" in names
     for call in calls:
         assert not call["callback"], call
         # A loop of a static length is a `scan`.

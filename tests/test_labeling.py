@@ -97,7 +97,7 @@ def test_blank_stays_pending_and_a_skip_is_not_asked_again(project, truth):
 
 def test_near_duplicates_do_not_fill_a_batch(project, truth, tmp_path):
     answer(project, truth, 9)
-    # A burst of a picture halfway between two classes, which Margin wants most.
+    # A burst of a picture halfway between two classes, which the selector wants most.
     halfway = np.mean([COLOURS["rose"], COLOURS["iris"]], axis=0)
     for number in range(30):
         noise = np.random.default_rng(number).normal(halfway, 2, (30, 40, 3))
@@ -209,7 +209,8 @@ def test_views_are_made_only_for_images_that_can_still_be_picked(
     answer(project, truth | write_photos(tmp_path / "copy", 200, seed=1), 9)
     embedded.clear()
     views = {"augment.unlabeled_strengths": 1, "augment.operators": "brightness,cutout"}
-    project.query(2, overrides=views | {"strategy.aggregation": "min", "augment.ranges": "paper"})
+    views |= {"strategy.name": "margin", "strategy.aggregation": "min", "augment.ranges": "paper"}
+    project.query(2, overrides=views)
     assert 0 < sum(embedded) < 651 * 15 / 4
 
 
@@ -220,7 +221,7 @@ def test_views_are_made_only_for_images_that_can_still_be_picked(
         ("query --images=nowhere", "does not exist"),
         ("query --images=. --count=0", "from 1 to 2,000"),
         ("query --images=. --config.strategy.name=lada --config.model.name=fast_net", "run only"),
-        ("query --images=. --config.strategy.name=ta_vaal", "frozen"),
+        ("query --images=. --config.learner.name=ta_vaal", "frozen"),
         ("query --images=. --config.data.path=photos", "is for run"),
         (f"query --images={__file__}", "is a file"),
     ],

@@ -57,6 +57,7 @@ def test_a_sweep_finds_its_released_runs_under_their_names():
 def test_a_released_run_of_photos_goes_on_as_it_began(npz, small_backbone, tmp_path):
     changes = small_backbone | {"data.path": npz, "budget.cycles": 1}
     plain = {"strategy.cold_start": False, "strategy.random_every": 0, "strategy.near_duplicate": 1}
+    plain |= {"strategy.name": "margin", "learner.name": "auto"}
     whole = run(
         campal_jax.get_config("photos", changes | plain | {"budget.cycles": 3}), tmp_path / "a"
     )

@@ -110,7 +110,8 @@ def test_identical_images(method):
 def test_zero_features_and_one_hot_predictions(method):
     model = fitted(method).model
     variables = jax.tree.map(np.zeros_like, model.variables)
-    variables["params"]["head"]["bias"][0] = 1e4
+    variables.get("kernel_head", variables["params"]["head"])["bias"][0] = 1e4
+    variables.get("kernel_head", {})["scale"] = np.float32(1)
     variables = sharding.replicate(variables)
     logits, features = dataclasses.replace(model, variables=variables)(IMAGES)
     assert not features.any()

@@ -18,6 +18,7 @@ from campal_jax.config.schema import Settings
 from campal_jax.data.dataset import Dataset
 from campal_jax.data.pool import Pool
 from campal_jax.learners.randaugment import DEPTHS
+from campal_jax.learners.spreading import MOST_NODES
 from campal_jax.methods import build_learner, named_selector
 from campal_jax.models.classifier import Classifier
 from campal_jax.models.scan import Scanner
@@ -63,6 +64,8 @@ def count_work(settings: Settings, dataset: Dataset) -> Work:
     labeled, unlabeled = (set(x) for x in (augment.labeled_strengths, augment.unlabeled_strengths))
     has_views = any(unlabeled) and named_selector(settings.strategy).takes_views
 
+    spreads = settings.learner.name == "spreading"
+
     def searched(strengths: set[int], count: int) -> int:
         samples = min(augment.search_samples or count, count)
         return samples * total * len(strengths) if len(strengths) > 1 else 0
@@ -86,7 +89,7 @@ def count_work(settings: Settings, dataset: Dataset) -> Work:
                 steps = settings.learner.warm_steps(steps)
             work.steps += steps + round(probes * settings.train.probe_fraction)
         candidates = min(budget.candidates or size, size - count)
-        work.originals += len(dataset.x_test)
+        work.originals += len(dataset.x_test) + spreads * min(size, MOST_NODES)
         if has_views:
             work.views += candidates * total + searched(unlabeled, candidates)
         elif settings.strategy.name not in ("random", "replay"):
@@ -109,6 +112,8 @@ def measure_cost(settings: Settings, dataset: Dataset) -> Cost:
         for x in (augment.labeled_strengths, augment.unlabeled_strengths)
     )
     fixed = {"augment.labeled_strengths": labeled, "augment.search": "campal"}
+    if settings.learner.name == "spreading":  # Even a trial would need the whole pool's features.
+        fixed["learner.name"] = "supervised"
 
     def train(steps: int) -> Fit:
         short = changed(settings, fixed | {"train.steps": steps})

@@ -97,6 +97,7 @@ def _as_project(settings: Settings) -> Settings:
     if settings.strategy.cold_start:
         return settings
     own = {key: new for key, (_, new) in differences(recipe().strategy, settings.strategy).items()}
+    own["name"] = settings.strategy.name
     return dataclasses.replace(settings, strategy=changed(recipe("photos").strategy, own))
 
 

@@ -7,7 +7,7 @@ from campal_jax.config.plugins import resolve, with_options
 from campal_jax.errors import UserError
 from campal_jax.models.backbone import Backbone
 from campal_jax.models.checkpoint import Checkpoint, File
-from campal_jax.models.dinov2 import Dinov2Small
+from campal_jax.models.dinov2 import Dinov2Base, Dinov2Small
 from campal_jax.models.fast_net import FastNet
 from campal_jax.models.linear import Linear
 from campal_jax.models.mirror_net import MirrorNet
@@ -21,6 +21,7 @@ BACKBONES: dict[str, type[nn.Module]] = {
     "mirror_net": MirrorNet,
     "resnet18": ResNet18,
     "dinov2_small": Dinov2Small,
+    "dinov2_base": Dinov2Base,
     "resnet18_imagenet": ResNet18ImageNet,
     "linear": Linear,
 }

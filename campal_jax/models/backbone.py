@@ -13,6 +13,7 @@ from jax.typing import DTypeLike
 
 from campal_jax.config import schema
 from campal_jax.config.recipes import recipe
+from campal_jax.models import kernel_head
 from campal_jax.models.checkpoint import Checkpoint
 from campal_jax.runtime import device
 from campal_jax.types import Images, Outputs
@@ -97,7 +98,9 @@ class Backbone(nn.Module):
         return self.features(self.maps(images, train)[-1], train)
 
     def logits(self, features: jax.Array) -> jax.Array:
-        """The last layer."""
+        """The last layer: a dense one, unless the variables hold a kernel head."""
+        if head := self.variables.get(kernel_head.COLLECTION):
+            return kernel_head.kernel_logits(head, features)
         return self.head(features) * self.logit_scale
 
     def __call__(self, images: Images, train: bool = False) -> Outputs:

@@ -12,7 +12,7 @@ import numpy as np
 from campal_jax.augment.views import Augmenter, PoolViews, Requests, tile_size
 from campal_jax.data.pictures import Scale
 from campal_jax.errors import UserError
-from campal_jax.models import Backbone
+from campal_jax.models import Backbone, kernel_head
 from campal_jax.models.feature_cache import FeatureCache
 from campal_jax.models.frozen_features import FrozenFeatures
 from campal_jax.runtime import device, progress, sharding, tiling
@@ -32,7 +32,7 @@ def _forward(backbone: Backbone) -> Callable[[Any, Images], Any]:
     return sharding.pmap_rows(forward)
 
 
-@jax.jit(static_argnums=0)
+@functools.partial(device.jit, static_argnums=0)
 def _logits(backbone: Backbone, variables: Any, features: np.ndarray) -> Any:
     return backbone.apply(variables, features, method="logits")
 
@@ -66,6 +66,11 @@ class Classifier:
         """The batch that the net is compiled for: fewer views cost as much as this many."""
         return (self._frozen or self).batch_size
 
+    def without_kernel_head(self) -> "Classifier":
+        """The model with its dense last layer, which costs far less."""
+        kept = {name: x for name, x in self.variables.items() if name != kernel_head.COLLECTION}
+        return dataclasses.replace(self, variables=kept)
+
     def on_tile(self, images: Images) -> Outputs:
         """Classifies one batch, which the device count divides, and leaves the result there."""
         self._check_shape(images)
@@ -83,6 +88,7 @@ class Classifier:
 
     def _on_features(self, features: np.ndarray) -> Outputs:
         head = {"params": {"head": self.variables["params"]["head"]}}
+        head[kernel_head.COLLECTION] = self.variables.get(kernel_head.COLLECTION, {})
         return Outputs(_logits(self.backbone, head, features), features)
 
     def _check_shape(self, images: Images) -> None:

@@ -101,3 +101,9 @@ class Dinov2Small(Published):
             _POSITIONS: np.vstack([token, grid.reshape(-1, width)]),
             kernel: tensors[kernel].transpose(2, 0, 1, 3).reshape(-1, width),
         }
+
+
+class Dinov2Base(Dinov2Small):
+    """768 features, for four times the arithmetic."""
+
+    repository = "facebook/dinov2-base"

@@ -13,6 +13,7 @@ from campal_jax.augment.views import PoolViews, Requests
 from campal_jax.config import source_code
 from campal_jax.models.backbone import Backbone
 from campal_jax.models.feature_cache import FeatureCache, Features
+from campal_jax.models.pretrained import Published
 from campal_jax.runtime import device, sharding, tiling
 from campal_jax.types import Images, Indices
 
@@ -45,7 +46,7 @@ class FrozenFeatures:
     def _name(self) -> str:
         """Changes with anything that would change a feature: weights, code, sizes or constants."""
         net, config = self.backbone, self.backbone.config
-        if config.name in ("dinov2_small", "resnet18_imagenet"):  # Their weights fit no other net.
+        if isinstance(net, Published) and ":" not in config.name:  # Its weights fit no other net.
             return net.weights_name
         constants = [x.tolist() for x in jax.tree.leaves(self.variables.get("constants"))]
         kind: Any = type(getattr(net, "module", net))

@@ -20,7 +20,7 @@ from campal_jax.storage import files
 from campal_jax.storage.migrations import stored_model_settings, stored_variables
 from campal_jax.storage.records import MODEL
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def model_bytes(model: Classifier, whole: bool) -> bytes:

@@ -9,6 +9,7 @@ import flax.linen as nn
 import jax
 
 from campal_jax.errors import UserError
+from campal_jax.models import kernel_head
 from campal_jax.models.backbone import Backbone, Path
 from campal_jax.models.user_model import output_arrays
 from campal_jax.types import Images
@@ -46,7 +47,7 @@ class Plain(Backbone):
 
     def logits(self, features: jax.Array) -> jax.Array:
         """The module's own logits. Frozen, it gets a new last layer as any backbone does."""
-        if self.is_frozen:
+        if self.is_frozen or kernel_head.COLLECTION in self.variables:
             return super().logits(features)
         if features is not self.last.features:
             raise UserError(

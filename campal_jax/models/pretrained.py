@@ -19,7 +19,7 @@ from campal_jax.types import Images
 
 _IMAGENET_MEAN, _IMAGENET_DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 # A checkpoint's own classifier, and what only the pretraining used.
-_SPARE = re.compile(r"(fc|head|classifier)\.|.*(num_batches_tracked|mask_token)$")
+_SPARE = re.compile(r"(fc|head|kernel_head|classifier)\.|.*(num_batches_tracked|mask_token)$")
 
 
 class Loaded(NamedTuple):

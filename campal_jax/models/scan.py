@@ -70,6 +70,12 @@ class Scanner:
         with progress.phase("inference"), progress.bar(len(rows), "image") as bar:
             return self.each(reduce, Requests.grid(rows, 0, 0), bar.update, on_device)
 
+    def features(self, rows: Indices | None = None) -> np.ndarray:
+        """The features of the images, or of `rows`, without augmentation."""
+        model = self.predict
+        model = model.without_kernel_head() if isinstance(model, Classifier) else model
+        return Scanner(model, self.views).originals(lambda outputs: outputs.features, rows=rows)
+
     def across_views(
         self,
         reduce: Callable[[Outputs, Requests], Any],

@@ -42,7 +42,17 @@ def _compiler_options() -> dict[str, str]:
 
 def jit(function: Callable[..., T], **options: Any) -> Callable[..., T]:
     """`jax.jit`, with our options for the CPU compiler."""
-    return jax.jit(function, compiler_options=_compiler_options() if on_cpu() else None, **options)
+
+    @functools.cache  # Deferred, because asking for the device starts the backend.
+    def compiled(is_cpu: bool) -> Callable[..., T]:
+        own = _compiler_options() if is_cpu else None
+        return jax.jit(function, compiler_options=own, **options)
+
+    @functools.wraps(function)
+    def call(*arguments: Any) -> T:
+        return compiled(on_cpu())(*arguments)
+
+    return call
 
 
 def numpy_or_jit(function: Callable[..., T], **options: Any) -> Callable[..., T]:

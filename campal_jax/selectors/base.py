@@ -66,7 +66,7 @@ class Scene(NamedTuple):
     def unit_features(self) -> np.ndarray:
         """The features of the labeled images and then the candidates, scaled to length 1."""
         scanners = filter(lambda scanner: len(scanner.views), (self.labeled, self.candidates))
-        return unit_norm(np.concatenate([scanner.originals().features for scanner in scanners]))
+        return unit_norm(np.concatenate([scanner.features() for scanner in scanners]))
 
     def collect(
         self,

@@ -43,7 +43,7 @@ class WithoutNearDuplicates(Selector):
             queries.append(self.selector.select(key, pool.offering(candidates[rows]), fit, count))
             return np.searchsorted(candidates, queries[-1].indices)
 
-        features = Scanner.of(fit.model, pool.images, candidates).originals().features
+        features = Scanner.of(fit.model, pool.images, candidates).features()
         rows = without_near_duplicates(rank, unit_norm(features), k, self.cosine)
         return queries[0]._replace(indices=candidates[rows])
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from campal_jax.config.parsing import changed, parse
+from campal_jax.config.parsing import changed, parse, values_of
 from campal_jax.config.recipes import recipe
 from campal_jax.config.schema import Model, Settings
 
@@ -18,7 +18,8 @@ _ADDED_KEYS: dict[str, dict[str, Any]] = {
     "train": {"least_steps": 0, "head_rate": 1, "reflect": False}
     | {"objective": "", "objective_options": {}, "optimizer_options": {}},
 }
-_WRAPPER_KEYS = ("cold_start", "random_every", "near_duplicate")
+_FIRST_PHOTOS = {"learner.name": "auto", "strategy.name": "margin", "strategy.cold_start": False}
+_FIRST_PHOTOS |= {"strategy.random_every": 0, "strategy.near_duplicate": 1}
 
 
 def stored_settings(stored: Mapping[str, Any]) -> Settings:
@@ -34,14 +35,11 @@ def predates_learners(stored: Mapping[str, Any]) -> bool:
 
 
 def as_begun(stored: Mapping[str, Any], settings: Settings) -> Settings:
-    """`settings` for going on with a run that began when `photos` did not wrap its selector."""
-    before = {key: _ADDED_KEYS["strategy"][key] for key in _WRAPPER_KEYS}
-    is_photos = all(
-        getattr(settings.strategy, x) == getattr(recipe("photos").strategy, x) for x in before
-    )
-    if is_photos and predates_learners(stored):
-        return changed(settings, {f"strategy.{key}": value for key, value in before.items()})
-    return settings
+    """`settings` for going on with a run that began when `photos` was plain supervised Margin."""
+    own, photos = values_of(settings), values_of(recipe("photos"))
+    same = {key: value for key, value in _FIRST_PHOTOS.items() if own[key] == photos[key]}
+    is_photos = "strategy.cold_start" in same
+    return changed(settings, same) if is_photos and predates_learners(stored) else settings
 
 
 def stored_model_settings(stored: Mapping[str, Any]) -> Model:

@@ -27,6 +27,11 @@ def unused_settings(settings: Settings, in_project: bool = False) -> list[str]:
             ("train.loss",),
             "there are no labeled views",
         ),
+        (
+            backbone.is_frozen and settings.learner.name == "spreading",
+            ("augment.labeled_strengths",),
+            "spreading learns from the originals",
+        ),
         (in_project, ("budget.initial", "budget.cycles"), "--count sets a project's queries"),
     ]
     keys = [

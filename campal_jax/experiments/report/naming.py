@@ -15,7 +15,7 @@ _TITLES = {
     "core_gcn": "CoreGCN",
     "ta_vaal": "TA-VAAL",
     "typiclust": "TypiClust",
-    **{name: name.title() for name in ("random", "entropy", "margin", "coverage")},
+    **{name: name.title() for name in ("random", "entropy", "margin", "coverage", "herding")},
     **{name: name.upper() for name in ("badge", "bald", "cal", "lada", "bgadl", "sraal")},
 }
 _IN_THE_METHOD = (
