@@ -1,9 +1,9 @@
-"""Our recipe for photos: frozen DINOv2 features, and Margin. It is what a labelling project does.
+"""Our recipe for photos, and what a labelling project does: DINOv2, spreading and Herding.
 
 python -m campal_jax.main --config=configs/photos.py --config.data.path=FOLDER_OF_CLASS_FOLDERS
 
-On 2,000 flower photos it reaches 97% with 200 labels (five seeds; random labels give 96%), in about
-3 minutes on 2 CPU cores, nearly all of them for the features.
+On 2,000 flower photos it reaches 95.8% with 20 labels (five seeds; random labels give 91.2%), in
+about 3 minutes on 2 CPU cores, nearly all of them for the features.
 """
 
 from ml_collections import ConfigDict

@@ -118,6 +118,8 @@ def launch(environment):
             stderr=subprocess.STDOUT,
             text=True,
             start_new_session=True,
+            # Under nohup, the launcher would inherit a SIGHUP that it cannot trap.
+            preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
         )
 
     return start

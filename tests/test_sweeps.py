@@ -16,7 +16,7 @@ from tests.support import ROOT, TINY, compilations, read_metrics, stripes, tiny_
 pytestmark = pytest.mark.usefixtures("no_figures")
 METHODS = {
     **{"table1": 20, "table2": 16, "table3": 48, "table4": 22, "table6": 16, "table7": 36},
-    **{"table8": 18, "table9": 30, "table10": 16, "figure1": 18, "figure5": 130, "methods": 24},
+    **{"table8": 18, "table9": 30, "table10": 16, "figure1": 18, "figure5": 130, "methods": 25},
 }
 SIZES = {"svhn": (73_257, 26_032), "fashion_mnist": (60_000, 10_000)}
 

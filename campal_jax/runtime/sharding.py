@@ -58,8 +58,7 @@ def pmap_rows(function: Callable[[Any, Any], T]) -> Callable[[Any, Any], T]:
         return device.jit(joined, in_shardings=(named_sharding(), named_sharding(AXIS)))
 
     def call(shared: Any, rows: Any) -> T:
-        # jit sends host arrays itself, but refuses device arrays that are laid out otherwise.
-        rows = jax.tree.map(lambda x: shard(x) if isinstance(x, jax.Array) else x, rows)
-        return compiled()(shared, rows)
+        # Host arrays too, for which jit would compile a second time.
+        return compiled()(shared, shard(rows))
 
     return call
