@@ -148,20 +148,21 @@ def test_lada_queries_pairs_and_then_trains_on_their_mixes():
 
 @pytest.mark.parametrize("layer", lada.LAYERS)
 @pytest.mark.slow
-def test_a_model_trained_on_manifold_mixup_is_unsure_halfway(layer):
+def test_a_model_trained_on_manifold_mixup_predicts_the_shares_of_a_mix(layer):
     method = method_of("lada", 150, {"train.label_smoothing": 0})
     pairs = np.arange(30).reshape(15, 2).repeat(4, 0)
     state = {"pairs": pairs, "layers": np.full(60, layer), "a": np.ones(60)}
 
-    def error_halfway(state):
+    def error_on_mixes(state):
         model = method.learner.fit(KEY, POOL, state).model
         net = model.backbone.bind(model.variables)
         maps = net.maps(IMAGES[:30], False)[layer]
-        x = (maps[::2] + maps[1::2]) / 2
+        # Off centre, since halfway any net that is symmetric in its classes is unsure.
+        x = 0.7 * maps[::2] + 0.3 * maps[1::2]
         p = jax.nn.softmax(net.logits(net.features(x, False, layer + 1)))
-        return np.abs(p - np.eye(3)[LABELS[:30]].reshape(15, 2, 3).mean(1)).sum(1).mean()
+        return np.abs(p - [0.7, 0.3] @ np.eye(3)[LABELS[:30]].reshape(15, 2, 3)).sum(1).mean()
 
-    assert error_halfway(state) < 0.7 * error_halfway({})
+    assert error_on_mixes(state) < 0.7 * error_on_mixes({})
 
 
 def test_the_ranker_orders_losses():
