@@ -2,9 +2,9 @@
 
 python -m campal_jax.main --config=configs/cifar10.py
 
-It is sized for a GPU: its 88,000 steps need about 10 hours on 2 CPU cores, by --dry_run. At half
+It is sized for a GPU: its 88,000 steps need hours on a CPU, and --dry_run says how many. At half
 the widths, in three cycles, it reaches 80.4% with 2,000 labels (one seed; random labels give
-80.3%), in about 45 minutes on one core.
+80.3%). With learner.warm_start, all 20 cycles at those widths take 35 minutes on one core.
 """
 
 from ml_collections import ConfigDict
