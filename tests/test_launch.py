@@ -110,16 +110,20 @@ def environment(tmp_path):
 @pytest.fixture
 def launch(environment):
     def start(script, *arguments, checkout=ROOT, **settings):
+        # Under nohup, the launcher would inherit a SIGHUP that it cannot trap.
+        is_ignored = signal.getsignal(signal.SIGHUP) == signal.SIG_IGN
         return subprocess.Popen(
-            [checkout / "launch" / script, *arguments],
+            [
+                *["env", "--default-signal=HUP"] * is_ignored,
+                checkout / "launch" / script,
+                *arguments,
+            ],
             cwd=ROOT,
             env=environment | settings,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             text=True,
             start_new_session=True,
-            # Under nohup, the launcher would inherit a SIGHUP that it cannot trap.
-            preexec_fn=lambda: signal.signal(signal.SIGHUP, signal.SIG_DFL),
         )
 
     return start
