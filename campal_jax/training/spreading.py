@@ -43,7 +43,7 @@ class Graph(NamedTuple):
     points: Points
     neighbours: Int[Array, "N k"]
     labels: Int[Array, " N"]  # -1 without one.
-    in_use: Bool[Array, " N"]
+    in_use: Bool[Array, " N"]  # False for a withheld image, which teaches nothing.
 
 
 class Labeled(NamedTuple):
@@ -66,7 +66,7 @@ class Head(NamedTuple):
 
 
 def fit_spreading(graph: Graph, points: np.ndarray, labels: np.ndarray, num_classes: int) -> Head:
-    """The head whose scores are calibrated logits."""
+    """The head whose scores are logits, scaled so that confidence is near the accuracy."""
     # Few sizes, so that more labels seldom compile anew.
     size = max(1 << (len(labels) - 1).bit_length(), 256)
     padding = -len(labels) % min(size, 1024)
