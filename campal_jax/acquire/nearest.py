@@ -26,10 +26,15 @@ class References:
     """A growing list of centres from `source`, and how many each candidate was compared with."""
 
     def __init__(
-        self, candidates: Embeddings, source: Embeddings, kind: str, block_views: int = BLOCK_VIEWS
+        self,
+        candidates: Embeddings,
+        source: Embeddings,
+        kind: str,
+        block_views: int = BLOCK_VIEWS,
+        row_views: int = ROW_VIEWS,
     ) -> None:
         self.indices: list[int] = []
-        self._row_views = _narrowed(ROW_VIEWS, candidates)
+        self._row_views = _narrowed(row_views, candidates)
         self.tile_rows = candidates.tile_rows(self._row_views)
         self._candidates = candidates
         self._source = source

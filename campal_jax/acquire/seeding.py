@@ -16,6 +16,7 @@ from campal_jax.types import Array, Indices
 
 # The first pick is an outlier and bounds nothing well, so all candidates meet this many at once.
 _EARLY_PICKS = 4
+_ROW_VIEWS = 64  # The winner is nearly always among the first few leaders.
 
 
 def race_lengths(salt: Any, turn: Any, count: int) -> Any:
@@ -36,7 +37,7 @@ def spread_out(salt: Array, pool: Embeddings, first: int, k: int, kind: str, nam
 
     Most distances are never computed. `name` is what the user knows `pool` as.
     """
-    picks = References(pool, pool, kind)
+    picks = References(pool, pool, kind, row_views=_ROW_VIEWS)
     picks.indices.append(first)
     bounds = require_finite(distances_to(pool, [first], kind), name)
     while (turn := len(picks.indices)) < k:
