@@ -28,16 +28,32 @@ _SHARED = {
     "train.least_steps": 0,
     "train.batch_size": 128,
     "train.label_smoothing": 0.2,
+    "train.learning_rate": 0.1,  # Each round starts anew, and a high peak undoes the last.
 }
 _OWN: dict[str, dict[str, Any]] = {
-    "cifar10": {"train.steps": 416},
+    "cifar10": {"train.steps": 412},
     "cifar100": {"train.steps": 416, "budget.initial": 1000, "budget.query": 500},
     "fashion_mnist": {
-        "train.steps": 224,
+        "train.steps": 280,
+        "train.batch_size": 64,
+        "train.learning_rate": 0.06,
         "augment.labeled_strengths": 2,
         "learner.options": {"sample": 12_000},
     },
-    "svhn": {"train.steps": 512, "budget.initial": 150, "budget.query": 100, "budget.cycles": 2},
+    "svhn": {
+        "budget.initial": 150,
+        "budget.query": 100,
+        "budget.cycles": 2,
+        # Digits come dark on light and light on dark, so about half of the views are inverted.
+        "augment.operators": (*campal_jax.get_config().augment.operators, *["invert"] * 4),
+        # They are unevenly frequent, which so few labels cannot tell.
+        "learner.options": {"alignment": 0.5},
+        "train.steps": 560,
+        "train.batch_size": 64,
+        "train.learning_rate": 0.16,
+        "train.shift": 0.1,
+        "train.reflect": True,
+    },
 }
 
 

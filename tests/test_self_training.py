@@ -52,8 +52,16 @@ def accuracy(changes, pool=POOL):
 
 def test_the_pool_teaches_a_cue_that_no_labeled_image_has():
     withheld = dataclasses.replace(POOL, withheld=POOL.unlabeled)
-    assert accuracy(SELF) > 0.9
-    assert max(accuracy(PLAIN), accuracy(SELF, withheld)) < 0.7
+    longer = SELF | {"learner.options": {"rounds": 5}}
+    assert accuracy(longer) > 0.9
+    assert max(accuracy(PLAIN), accuracy(longer, withheld)) < 0.7
+
+
+def test_true_labels_overrule_what_the_last_layer_has_learned():
+    learner = tiny_learner(SELF | {"learner.warm_start": True, "learner.options": {"rounds": 1}})
+    mistaken = dataclasses.replace(POOL, labels=(POOL.labels + 1) % 3)
+    guessed = learner.fit(KEY, POOL, learner.fit(KEY, mistaken, {}).state).pseudo_labeled
+    assert np.mean(guessed.labels == DATA["y_train"][guessed.labeled]) > 0.8
 
 
 def test_a_run_reports_its_pseudo_labels_and_resumes_exactly(tmp_path):
@@ -94,6 +102,8 @@ def test_a_class_that_claims_too_much_gives_up_its_doubtful_part():
     _, classes = pseudo_labels(logits, np.array([0.8, 0.2]), 0)
     assert np.bincount(classes) == pytest.approx([80, 20], abs=2)
     assert (np.diff(classes) >= 0).all()
+    seconds = [np.sum(pseudo_labels(logits, EVEN, 0, alignment)[1]) for alignment in (0, 0.5)]
+    assert seconds == pytest.approx([0, 25], abs=2)
 
 
 def test_a_surer_model_keeps_more_and_each_class_its_surest():
@@ -112,7 +122,9 @@ def test_class_shares_are_even_unless_the_sample_says_otherwise():
     assert class_shares(rng.choice(10, 1000, p=uneven), 10) == pytest.approx(uneven, abs=0.04)
 
 
-@pytest.mark.parametrize("options", [{"rounds": 0}, {"sample": 0.5}, {"labeled_share": 1}])
+@pytest.mark.parametrize(
+    "options", [{"rounds": 0}, {"sample": 0.5}, {"labeled_share": 1}, {"alignment": 2}]
+)
 def test_options_out_of_range_are_refused(options):
     with pytest.raises(UserError, match=next(iter(options))):
         check_method(tiny_settings(SELF | {"learner.options": options}))

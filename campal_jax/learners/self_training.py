@@ -1,13 +1,13 @@
 """Learning from the unlabeled pool, by training on views of images that the model has labeled.
 
 The ideas are Noisy Student's (Xie et al., 2020) and FixMatch's (Sohn et al., 2020): the teacher
-sees the original, and the student a strong view. Here the teacher is the student itself, each time
-its rate has fallen to 0, so with a warm start a whole experiment is one training.
+sees the original, and the student a strong view. Here the teacher is a head that is fitted to the
+true labels, on the student's features, each time its rate has fallen to 0. So with a warm start a
+whole experiment is one training.
 """
 
 import dataclasses
 
-import jax
 import numpy as np
 
 from campal_jax.data.pool import Pool
@@ -15,13 +15,13 @@ from campal_jax.errors import UserError
 from campal_jax.learners.base import Learner, labeled_examples
 from campal_jax.models.classifier import Classifier
 from campal_jax.models.scan import Scanner
-from campal_jax.runtime import keys, progress
+from campal_jax.runtime import hosts, keys, progress
 from campal_jax.training.fit import WARM_START, Fit, State
-from campal_jax.training.pseudo_labels import Shares, class_shares, pseudo_labels
+from campal_jax.training.pseudo_labels import Shares, class_shares, pseudo_labels, teacher_scores
 from campal_jax.types import Key
 
 _SHARES = "class_shares"
-_logits = jax.jit(lambda outputs: outputs.logits)
+_MOST_LABELS = 4096  # In the teacher, whose work is cubic.
 
 
 class SelfTraining(Learner):
@@ -35,19 +35,23 @@ class SelfTraining(Learner):
         rounds: int = 4,
         sample: int = 20_000,
         threshold: float = 0.4,
-        labeled_share: float = 0.2,
+        labeled_share: float = 0.4,
+        alignment: float = 1.0,
     ) -> None:
         """In each round, the model labels a new `sample` of the unlabeled images.
 
         It is sure of an image whose margin is `threshold` of what training aims for. At least
-        `labeled_share` of what it then trains on has a true label.
+        `labeled_share` of what it then trains on has a true label. At an `alignment` of 1, the
+        pseudo-labels have the classes' shares among the first labels, and at 0 any.
         """
         counts, shares = (rounds, sample), (threshold, labeled_share)
         if not all(type(x) is int and x > 0 for x in counts):
             raise UserError("learner.options: rounds and sample must be whole numbers above 0.")
         if not all(isinstance(x, int | float) and 0 <= x < 1 for x in shares):
             raise UserError("learner.options: threshold and labeled_share must lie in [0, 1).")
-        self.rounds, self.sample = counts
+        if not (isinstance(alignment, int | float) and 0 <= alignment <= 1):
+            raise UserError("learner.options: alignment must lie in [0, 1].")
+        self.rounds, self.sample, self.alignment = *counts, alignment
         self.threshold, self.labeled_share = shares
 
     def fit(self, key: Key, pool: Pool, state: State) -> Fit:
@@ -89,12 +93,16 @@ class SelfTraining(Learner):
         """The pool with pseudo-labels alone."""
         if not len(sample := keys.subset(keys.derive(key, "sample"), pool.unlabeled, self.sample)):
             return Pool(pool.images)
-        logits = Scanner.of(model, pool.images, sample).originals(_logits)
-        # A class without labels has nothing to spread from.
-        known = np.unique(pool.labels)
+        outputs = Scanner.of(model, pool.images, sample).originals()
+        places = keys.subset(keys.derive(key, "labels"), np.arange(len(pool.labels)), _MOST_LABELS)
+        features = Scanner.of(model, pool.images, pool.labeled[places]).features()
+        labels = pool.labels[places]
+        scores = hosts.from_first(lambda: teacher_scores(outputs.features, features, labels))
+        # As spread out as the net's logits, so that its confidence decides how many are kept.
+        logits, known = scores * (outputs.logits.std() / (scores.std() or 1)), np.unique(labels)
         least_margin = self.threshold * (1 - self.trainer.config.label_smoothing)
         rows, classes = pseudo_labels(
-            logits[:, known], shares[known] / shares[known].sum(), least_margin
+            logits, shares[known] / shares[known].sum(), least_margin, self.alignment
         )
         return Pool(pool.images, sample[rows], known[classes])
 

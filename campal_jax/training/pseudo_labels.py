@@ -4,11 +4,14 @@ import numpy as np
 import scipy
 from jaxtyping import Float
 
+from campal_jax.runtime import tiling
+from campal_jax.training.spreading import Ridge
 from campal_jax.types import Indices
 
 Shares = Float[np.ndarray, " K"]
 # Low enough that aligned probabilities are nearly assignments, and high enough to converge.
 _TEMPERATURE, _ITERATIONS = 0.2, 20
+_KERNEL_SHARPNESS = 1.5
 
 
 def class_shares(labels: Indices, num_classes: int) -> Shares:
@@ -27,17 +30,41 @@ def class_shares(labels: Indices, num_classes: int) -> Shares:
     return (even + weight * (counts - even)) / len(labels)
 
 
-def aligned(logits: Float[np.ndarray, "N K"], shares: Shares) -> Float[np.ndarray, "N K"]:
-    """The logits, offset so that each class wins about its share of the rows (Sinkhorn, 1964)."""
+def teacher_scores(
+    features: Float[np.ndarray, "N D"], known: Float[np.ndarray, "L D"], labels: Indices
+) -> Float[np.ndarray, "N K"]:
+    """Kernel ridge regression on the true labels alone, with a column for each class among them.
+
+    The net's own last layer has learned its earlier mistakes, and would only repeat them.
+
+    >>> teacher_scores(np.float32([[0], [9]]), np.float32([[8], [1]]), np.array([2, 5])).argmax(1)
+    array([1, 0])
+    """
+    centre = features.mean(0)
+    scale = np.float32(np.sqrt(features.var(0).sum()) / _KERNEL_SHARPNESS or 1)
+    targets = (labels[:, None] == np.unique(labels)).astype(np.float32)
+    with tiling.own_threads_only():
+        ridge = Ridge.on((known - centre) / scale, targets.any(1))
+        return np.asarray(ridge.fit(targets)((features - centre) / scale))
+
+
+def aligned(
+    logits: Float[np.ndarray, "N K"], shares: Shares, alignment: float
+) -> Float[np.ndarray, "N K"]:
+    """The logits, offset so that each class wins about its share of the rows (Sinkhorn, 1964).
+
+    An `alignment` below 1 takes only that part of the offsets.
+    """
     scores = logits - logits.mean(1, keepdims=True)
     scores /= _TEMPERATURE * (scores.std() or 1)
+    offsets = np.zeros(len(shares), scores.dtype)
     for _ in range(_ITERATIONS):
-        scores -= np.log((scipy.special.softmax(scores, 1).mean(0) + 1e-9) / shares)
-    return scores
+        offsets -= np.log((scipy.special.softmax(scores + offsets, 1).mean(0) + 1e-9) / shares)
+    return scores + alignment * offsets
 
 
 def pseudo_labels(
-    logits: Float[np.ndarray, "N K"], shares: Shares, least_margin: float
+    logits: Float[np.ndarray, "N K"], shares: Shares, least_margin: float, alignment: float = 1
 ) -> tuple[Indices, Indices]:
     """The rows to learn from, and their classes.
 
@@ -45,7 +72,7 @@ def pseudo_labels(
     surest of each class alike, or else the easy classes would take over (Zou et al., 2018).
     """
     kept = np.mean(_margins(scipy.special.softmax(logits, 1)) >= least_margin)
-    scores = aligned(logits, shares)
+    scores = aligned(logits, shares, alignment)
     order = np.argsort(-_margins(scores), kind="stable")
     classes = scores.argmax(1)
     members = (order[classes[order] == number] for number in range(len(shares)))
