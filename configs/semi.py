@@ -34,7 +34,7 @@ _OWN: dict[str, dict[str, Any]] = {
     "cifar10": {"train.steps": 412},
     "cifar100": {"train.steps": 416, "budget.initial": 1000, "budget.query": 500},
     "fashion_mnist": {
-        "train.steps": 280,
+        "train.steps": 224,
         "train.batch_size": 64,
         "train.learning_rate": 0.06,
         "augment.labeled_strengths": 2,
