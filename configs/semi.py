@@ -2,9 +2,9 @@
 
 python -m campal_jax.main --config=configs/semi.py:cifar10
 
-Also `:fashion_mnist`, `:svhn` and `:cifar100`. With 1,000 labels and one seed, CIFAR-10 reaches
-80.3% in 0.3 PFLOP (random labels 78.2%), and Fashion-MNIST 89.6% in 0.1 (86.1%). The other two are
-not measured.
+Also `:fashion_mnist`, `:svhn` and `:cifar100`. With one seed, 1,000 labels give 82.0% on
+CIFAR-10 (random labels 80.1%) in an hour on one core, and 90.9% on Fashion-MNIST (89.7%) in 14
+minutes. docs/results.md has the rest.
 """
 
 from typing import Any
