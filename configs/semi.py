@@ -44,7 +44,7 @@ _OWN: dict[str, dict[str, Any]] = {
         "budget.initial": 150,
         "budget.query": 100,
         "budget.cycles": 2,
-        # Digits come dark on light and light on dark, so about half of the views are inverted.
+        # Digits come dark on light and light on dark, so every fifth operator is an inversion.
         "augment.operators": (*campal_jax.get_config().augment.operators, *["invert"] * 4),
         # They are unevenly frequent, which so few labels cannot tell.
         "learner.options": {"alignment": 0.5},
