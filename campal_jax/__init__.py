@@ -8,6 +8,7 @@ __version__ = "0.4.0"
 # Imported on first use, so that `--help` does not wait for JAX.
 _MODULES = {
     "Backbone": "models.backbone",
+    "Claim": "config.sweeps",
     "Learner": "learners.base",
     "Objective": "training.objective",
     "Project": "labeling.project",
@@ -49,6 +50,7 @@ if TYPE_CHECKING:
     from campal_jax.augment import operators as operators
     from campal_jax.augment.views import make_views as make_views
     from campal_jax.config.recipes import get_config as get_config
+    from campal_jax.config.sweeps import Claim as Claim
     from campal_jax.config.sweeps import Sweep as Sweep
     from campal_jax.errors import UserError as UserError
     from campal_jax.experiments.report.study_page import write_report as write_report

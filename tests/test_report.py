@@ -20,7 +20,7 @@ from campal_jax.main import main
 from tests.support import ROOT
 
 
-def write_run(root, name, changes, accuracies, cycles=None, **facts):
+def write_run(root, name, changes, accuracies, /, cycles=None, **facts):
     budget = {
         "budget.initial": 500,
         "budget.query": 500,

@@ -32,3 +32,8 @@ def control_of(settings: Settings) -> Settings:
         augment=augment,
         train=train,
     )
+
+
+def training_of(settings: Settings) -> Settings:
+    """What decides a training on given labels: the control, whatever the steps of its budget."""
+    return dataclasses.replace(control_of(settings), budget=recipe().budget)

@@ -33,12 +33,33 @@ class PlannedRun(NamedTuple):
     settings: Settings
 
 
+class Claim(NamedTuple):
+    """That the run named `method` beats the best of `rivals`, by `effect` points if that is said.
+
+    A name stands for the runs of that name on each data set: "margin" also for "svhn/margin".
+    """
+
+    text: str
+    method: str
+    rivals: Sequence[str]
+    effect: float | None = None
+
+
 @dataclasses.dataclass(frozen=True)
 class Sweep:
     """What a sweep's file returns from `get_config`."""
 
     configs: Mapping[str, ConfigDict]
     seeds: Sequence[int] = (0, 1, 2, 3, 4)
+    claims: Sequence[Claim] = ()  # The report opens with a verdict on each.
+
+    def __post_init__(self) -> None:
+        names = {name.rpartition("/")[2] for name in self.configs}
+        for claim in self.claims:
+            if isinstance(claim.rivals, str) or not claim.rivals:
+                raise UserError(f"The claim {claim.text!r} needs a list of rivals.")
+            if strays := {claim.method, *claim.rivals} - names:
+                raise unknown("run in a claim", min(strays), names)
 
     def plan(self, overrides: Changes | None = None, only: Sequence[str] = ()) -> list[PlannedRun]:
         """The distinct runs, seed by seed, so that a partial sweep already compares everything.

@@ -20,6 +20,7 @@ from campal_jax.errors import UserError
 from campal_jax.experiments.annotators import build_annotator
 from campal_jax.experiments.cost import Cost, count_work, measure_cost
 from campal_jax.experiments.report.run_page import render_run, view_sheet
+from campal_jax.experiments.shared_training import LastTraining, SharedTraining
 from campal_jax.experiments.store import Store, default_workdir, title, views_file
 from campal_jax.learners.base import Learner
 from campal_jax.methods import build_learner, build_selector, check_method
@@ -103,6 +104,7 @@ class Experiment:
     cache: FeatureCache
     verbose: bool
     name: str = ""  # In its sweep.
+    last_training: LastTraining | None = None  # That sweep's.
 
     def run(
         self,
@@ -179,7 +181,8 @@ class Experiment:
                         added = _first_query(cycle_key(root, -1), settings, learner, selector, pool)
                     labels = annotate(keys.derive(root, "annotator"), dataset, added)
                     pool, k = pool.reveal(added, labels), settings.budget.query_size(number)
-                    fit, query = cycle(cycle_key(root, number), learner, selector, pool, state, k)
+                    trains = learner if history else self._first_learner(learner, settings)
+                    fit, query = cycle(cycle_key(root, number), trains, selector, pool, state, k)
                 with progress.phase("test"):
                     predicted, _ = fit.model.likeliest(test_images)
                 with progress.phase("save"):
@@ -205,6 +208,10 @@ class Experiment:
             state = query.state
             store.commit(history, state)
             yield history[-1]
+
+    def _first_learner(self, learner: Learner, settings: Settings) -> Learner:
+        last = self.last_training
+        return learner if last is None else SharedTraining(learner, settings, last)
 
     def _write_report(self, history: list[Metrics]) -> None:
         store = self.store

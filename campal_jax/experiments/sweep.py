@@ -12,8 +12,10 @@ from campal_jax.config.sweeps import PlannedRun, Sweep
 from campal_jax.data.dataset import Dataset
 from campal_jax.data.loading import load_dataset
 from campal_jax.errors import UserError
+from campal_jax.experiments.report.claims import write_claims
 from campal_jax.experiments.report.study_page import write_report
 from campal_jax.experiments.run import Experiment, check_run
+from campal_jax.experiments.shared_training import LastTraining
 from campal_jax.experiments.store import Store, folder_name
 from campal_jax.models import natural_size
 from campal_jax.models.feature_cache import FeatureCache
@@ -56,6 +58,7 @@ def sweep(
     """
     root = as_path(workdir)
     cached, cache = functools.lru_cache(4)(load_dataset), FeatureCache(root / "features")
+    last_training: LastTraining = {}
 
     def load(data: Data, size: int) -> Dataset:
         return hosts.on_each(lambda: cached(data, size))
@@ -69,7 +72,8 @@ def sweep(
             return "skipped"
         if dry_run:
             return "planned"
-        Experiment(run.settings, store, cache, verbose, run.name).run(load, tensorboard=tensorboard)
+        experiment = Experiment(run.settings, store, cache, verbose, run.name, last_training)
+        experiment.run(load, tensorboard=tensorboard)
         return "done"
 
     def attempt(run: PlannedRun) -> Outcome:
@@ -93,6 +97,8 @@ def sweep(
             start, shards = _parse_shard(shard)
             for run in runs:
                 check_run(run.settings)
+            if plan.claims and not dry_run:
+                hosts.from_first(lambda: write_claims(root, plan.claims))
             for outcome in map(attempt, runs[start::shards]):
                 outcomes.append(outcome)
                 if verbose and hosts.index() == 0:

@@ -33,8 +33,14 @@ def counting() -> Iterator[list[int]]:
 
 def add(calls: int, function: Callable[..., Any], static: Any, *arguments: Any) -> None:
     """Counts this many `calls` of `function(static, *arguments)`. Free outside `counting`."""
+    if _counts.get() is not None:
+        add_count(calls * of_call(function, static, *arguments))
+
+
+def add_count(count: int) -> None:
+    """Counts work whose FLOP are known."""
     if (counts := _counts.get()) is not None:
-        counts.append(calls * of_call(function, static, *arguments))
+        counts.append(count)
 
 
 def of_call(function: Callable[..., Any], static: Any, *arguments: Any) -> int:

@@ -84,8 +84,8 @@ def name_arms(arms: list[Arm]) -> dict[str, Any]:
             and (value != usual[key] or key in varied or "options" in key)
         ]
         name = ", ".join([method_name(arm.settings), *unusual])
-        if given := next(filter(None, (run.config.get("name") for run in arm.runs.values())), ""):
-            name = f"{given}: {name}"
+        if arm.given_name:
+            name = f"{arm.given_name}: {name}"
         taken[name] += 1
         arm.name = name if taken[name] == 1 else f"{name} #{taken[name]}"
     return {key: value for key, value in usual.items() if key not in varied}

@@ -8,8 +8,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from campal_jax.config.controls import control_of, learner_name
-from campal_jax.config.recipes import recipe
+from campal_jax.config.controls import control_of, learner_name, training_of
 from campal_jax.config.schema import Settings
 from campal_jax.errors import UserError
 from campal_jax.methods import SELECTORS, named_selector
@@ -57,6 +56,11 @@ class Arm:
     def accuracy(self) -> Curves:
         """The test accuracy, in percent."""
         return in_percent(self.curves("test_accuracy"))
+
+    @property
+    def given_name(self) -> str:
+        """Its name in a sweep, if it has one."""
+        return next(filter(None, (run.config.get("name") for run in self.runs.values())), "")
 
     @property
     def marked_name(self) -> str:
@@ -157,17 +161,13 @@ def in_effect(settings: Settings) -> Settings:
 
 
 def _panel(arms: list[Arm]) -> Panel:
-    def training(arm: Arm) -> Settings:
-        # Random labels are the same in kind, whatever the steps in which they came.
-        return dataclasses.replace(control_of(arm.settings), budget=recipe().budget)
-
     arms.sort(key=lambda arm: repr(arm.settings))
     controls = collections.defaultdict(list)
     for arm in filter(lambda arm: arm.is_random, arms):
-        controls[training(arm)].append(arm)
+        controls[training_of(arm.settings)].append(arm)
     for arm in filter(lambda arm: not arm.is_random, arms):
         arm.control = max(
-            controls[training(arm)],
+            controls[training_of(arm.settings)],
             key=lambda other: (other.settings.budget == arm.settings.budget, len(other.runs)),
             default=None,
         )

@@ -6,9 +6,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+from campal_jax.experiments.report.claims import claims_table, read_claims
 from campal_jax.experiments.report.naming import as_typed, name_arms
 from campal_jax.experiments.report.study import ENOUGH_SEEDS, Panel, read_study
-from campal_jax.experiments.report.tables import complete_tables, short_tables
+from campal_jax.experiments.report.tables import Table, complete_tables, short_tables
 from campal_jax.experiments.report.verdict import verdict
 from campal_jax.storage import files, records
 from campal_jax.storage.spreadsheet import csv_bytes
@@ -44,9 +45,13 @@ def write_report(workdir: files.PathLike) -> Path:
         sections.append(
             _section(root, stem if taken[stem] == 1 else f"{stem}-{taken[stem]}", panel)
         )
+    claims = claims_table(read_claims(root), panels)
+    if claims.rows:
+        _write_table(root / "tables" / claims.name, claims)
     page = render(
         Path(__file__).parent / "study_page.html",
         title=root.resolve().name,
+        claims=claims,
         sections=sections,
         notes=notes,
         order=_ORDER,
@@ -54,6 +59,11 @@ def write_report(workdir: files.PathLike) -> Path:
     )
     files.write_whole(root / records.REPORT, page.encode(errors="replace"))
     return root / records.REPORT
+
+
+def _write_table(path: Path, table: Table) -> None:
+    files.write_whole(path.with_suffix(".csv"), csv_bytes([table.header, *table.rows]))
+    files.write_whole(path.with_suffix(".tex"), table.latex().encode(errors="replace"))
 
 
 def _section(root: Path, stem: str, panel: Panel) -> dict[str, Any]:
@@ -67,8 +77,7 @@ def _section(root: Path, stem: str, panel: Panel) -> dict[str, Any]:
     tables, drawings = short_tables(panel), draw(panel)
     contents = {f"tables/{stem}_{n}.csv": csv_bytes(x) for n, x in complete_tables(panel).items()}
     for name, table in tables.items():
-        contents[f"tables/{stem}_{name}.csv"] = csv_bytes([table.header, *table.rows])
-        contents[f"tables/{stem}_{name}.tex"] = table.latex().encode(errors="replace")
+        _write_table(root / "tables" / f"{stem}_{name}", table)
     for name, drawing in drawings.items():
         contents |= {
             f"figures/{stem}_{name}.pdf": drawing.pdf,

@@ -60,7 +60,8 @@ def _spread(summary: Summary | None) -> str:
     return f"{summary.mean:.2f}" + (f" ± {summary.deviation:.2f}" if summary.seeds > 1 else "")
 
 
-def _with_interval(summary: Summary) -> str:
+def with_interval(summary: Summary) -> str:
+    """A difference and its interval, in words too if it is a loss."""
     low, high = summary.interval
     interval = f" ({low:+.2f}, {high:+.2f})" if summary.seeds > 1 else ""
     return f"{summary.mean:+.2f}{interval}" + ", a loss" * bool(high < 0)
@@ -107,7 +108,7 @@ def _gains(panel: Panel) -> Table:
         "Points over the control, which is random selection with the same training and seed, and "
         "the 95% t interval. Where that excludes 0, a gain is bold, and a loss says so."
     )
-    table = _by_labels("gain", "Paired difference from random", caption, gains, _with_interval)
+    table = _by_labels("gain", "Paired difference from random", caption, gains, with_interval)
     counts = _few(sorted({n for found in gains.values() for n in found}))
     bold = {
         (row, column)
