@@ -17,10 +17,12 @@ from campal_jax.augment.views import Augmenter, PoolViews
 from campal_jax.data.pool import Pool
 from campal_jax.learners import bgadl
 from campal_jax.models.scan import Scanner
+from campal_jax.runtime import sharding
 from campal_jax.selectors import bald, core_gcn, lada, sraal, ta_vaal
 from campal_jax.selectors.typiclust import typiclust
 from campal_jax.selectors.vaal import AnnotatedPool, Annotations
 from campal_jax.training.batches import Examples
+from campal_jax.training.objective import Batch, Net
 from tests.support import KEY, PLAIN, Method, stripes
 
 DATA = stripes()
@@ -98,6 +100,37 @@ def test_bgadls_generator_learns_to_reconstruct_and_to_draw_a_class():
     assert realness(IMAGES / 255).mean() > realness(drawn).mean() + 0.5
     judge = learner_of("margin", 60).fit(KEY, POOL, {}).model
     assert np.mean(judge(np.asarray(drawn)).logits.argmax(-1) == LABELS) > 0.8
+
+
+@pytest.mark.slow
+def test_bgadls_generator_moves_towards_what_its_discriminator_takes_for_real():
+    backbone, objective = learner_of("bgadl", 1).trainer.backbone, bgadl.JointTraining()
+    batch = Batch(IMAGES[:16], np.eye(3)[LABELS[:16]], jax.random.split(KEY, 16), 0.0, ())
+
+    @jax.jit
+    @functools.partial(jax.vmap, axis_name=sharding.AXIS, axis_size=1)
+    def gain_in_realness():
+        net = Net(backbone, backbone.init(KEY, batch.images), KEY)
+        gan = bgadl.VaeGan(**objective.init_helpers(KEY, net, batch.images))
+        layers = gan.discriminator["params"]
+        last = {"Dense_0": jax.tree.map(lambda x: -x, layers["Dense_0"])}
+        contrary = gan._replace(discriminator={"params": layers | last})
+
+        def realness(gan):
+            codes = jax.random.normal(KEY, (16, bgadl.LATENT))
+            return gan.realness(gan.generate(codes, batch.targets, IMAGES.shape[1:])).mean()
+
+        def loss(gan):
+            return objective(net, gan._asdict(), batch)[0]
+
+        # The generator's other losses are the same under both discriminators, and cancel.
+        wanted, one, other = (
+            ravel_pytree(jax.grad(f)(x).generator)[0]
+            for f, x in ((realness, gan), (loss, gan), (loss, contrary))
+        )
+        return (other - one) @ wanted / (wanted @ wanted)
+
+    assert gain_in_realness() > 0.3
 
 
 @pytest.mark.slow
