@@ -13,7 +13,7 @@ from campal_jax.data.pool import Pool
 from campal_jax.methods import check_method
 from campal_jax.models import layers
 from campal_jax.runtime import device, flops
-from campal_jax.training.pseudo_labels import class_shares, pseudo_labels
+from campal_jax.training.pseudo_labels import class_shares, pseudo_labels, share_to_keep
 from tests.support import (
     KEY,
     PLAIN,
@@ -98,22 +98,27 @@ def test_a_class_without_labels_gets_no_pseudo_labels():
 
 def test_a_class_that_claims_too_much_gives_up_its_doubtful_part():
     logits = np.c_[np.linspace(5, 0.1, 100), np.zeros(100)]
-    assert np.bincount(pseudo_labels(logits, EVEN, 0)[1]) == pytest.approx([50, 50], abs=2)
-    _, classes = pseudo_labels(logits, np.array([0.8, 0.2]), 0)
+    assert np.bincount(pseudo_labels(logits, EVEN, 1)[1]) == pytest.approx([50, 50], abs=2)
+    _, classes = pseudo_labels(logits, np.array([0.8, 0.2]), 1)
     assert np.bincount(classes) == pytest.approx([80, 20], abs=2)
     assert (np.diff(classes) >= 0).all()
-    seconds = [np.sum(pseudo_labels(logits, EVEN, 0, alignment)[1]) for alignment in (0, 0.5)]
+    seconds = [np.sum(pseudo_labels(logits, EVEN, 1, alignment)[1]) for alignment in (0, 0.5)]
     assert seconds == pytest.approx([0, 25], abs=2)
 
 
 def test_a_surer_model_keeps_more_and_each_class_its_surest():
     # The second class is far less sure of itself, and must not be left behind.
     logits = np.c_[np.r_[np.linspace(9, 3, 50), np.linspace(-0.5, -1, 50)], np.zeros(100)]
-    rows, classes = pseudo_labels(logits, EVEN, 0.6)
+    rows, classes = pseudo_labels(logits, EVEN, share_to_keep(logits, logits, 0.6))
     assert rows.tolist() == [*range(25), *range(75, 100)]
     assert classes.tolist() == [0] * 25 + [1] * 25
-    assert len(pseudo_labels(10 * logits, EVEN, 0.6)[0]) == 100
-    assert len(pseudo_labels(logits / 100, EVEN, 0.6)[0]) == 0
+    assert [share_to_keep(logits, x, 0.6) for x in (10 * logits, logits / 100)] == [1, 0]
+
+
+def test_a_teacher_of_many_classes_is_not_far_surer_than_the_net():
+    scores, logits = np.eye(100), np.random.default_rng(0).normal(size=(100, 100))
+    logits[:10, 0] = 9
+    assert share_to_keep(scores, logits, 0.6) == pytest.approx(0.2)
 
 
 def test_class_shares_are_even_unless_the_sample_says_otherwise():

@@ -17,7 +17,13 @@ from campal_jax.models.classifier import Classifier
 from campal_jax.models.scan import Scanner
 from campal_jax.runtime import hosts, keys, progress
 from campal_jax.training.fit import WARM_START, Fit, State
-from campal_jax.training.pseudo_labels import Shares, class_shares, pseudo_labels, teacher_scores
+from campal_jax.training.pseudo_labels import (
+    Shares,
+    class_shares,
+    pseudo_labels,
+    share_to_keep,
+    teacher_scores,
+)
 from campal_jax.types import Key
 
 _SHARES = "class_shares"
@@ -98,12 +104,10 @@ class SelfTraining(Learner):
         features = Scanner.of(model, pool.images, pool.labeled[places]).features()
         labels = pool.labels[places]
         scores = hosts.from_first(lambda: teacher_scores(outputs.features, features, labels))
-        # As spread out as the net's logits, so that its confidence decides how many are kept.
-        logits, known = scores * (outputs.logits.std() / (scores.std() or 1)), np.unique(labels)
         least_margin = self.threshold * (1 - self.trainer.config.label_smoothing)
-        rows, classes = pseudo_labels(
-            logits, shares[known] / shares[known].sum(), least_margin, self.alignment
-        )
+        kept, known = share_to_keep(scores, outputs.logits, least_margin), np.unique(labels)
+        shares = shares[known] / shares[known].sum()
+        rows, classes = pseudo_labels(scores, shares, kept, self.alignment)
         return Pool(pool.images, sample[rows], known[classes])
 
     def _mix(self, key: Key, pool: Pool, guessed: Pool) -> Pool:

@@ -63,15 +63,28 @@ def aligned(
     return scores + alignment * offsets
 
 
-def pseudo_labels(
-    logits: Float[np.ndarray, "N K"], shares: Shares, least_margin: float, alignment: float = 1
-) -> tuple[Indices, Indices]:
-    """The rows to learn from, and their classes.
+def share_to_keep(
+    scores: Float[np.ndarray, "N K"], logits: Float[np.ndarray, "N L"], least_margin: float
+) -> float:
+    """The share of rows with `least_margin` between the teacher's two likeliest classes.
 
-    As many are kept as have `least_margin` between their two likeliest classes. They are the
-    surest of each class alike, or else the easy classes would take over (Zou et al., 2018).
+    Its `scores` are first spread out as much as the net's `logits`. With many classes that makes
+    their few peaks far too sure, so at most twice as many are kept as by the logits.
     """
-    kept = np.mean(_margins(scipy.special.softmax(logits, 1)) >= least_margin)
+    teachers, nets = (
+        np.mean(_margins(scipy.special.softmax(x, 1)) >= least_margin)
+        for x in (scores * (logits.std() / (scores.std() or 1)), logits)
+    )
+    return float(min(teachers, 2 * nets))
+
+
+def pseudo_labels(
+    logits: Float[np.ndarray, "N K"], shares: Shares, kept: float, alignment: float = 1
+) -> tuple[Indices, Indices]:
+    """The share `kept` of the rows, to learn from, and their classes.
+
+    They are the surest of each class alike, or the easy classes would take over (Zou et al., 2018).
+    """
     scores = aligned(logits, shares, alignment)
     order = np.argsort(-_margins(scores), kind="stable")
     classes = scores.argmax(1)
