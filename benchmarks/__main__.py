@@ -13,6 +13,7 @@ from benchmarks import (
     nets,
     sampling,
     selection,
+    self_training,
     sizes,
     spreading,
     transfers,
@@ -34,7 +35,9 @@ EVERYWHERE = [
     *(sizes.unusual_sizes, jobs.live_page, spreading.spreading_round),
 ]
 GPU_ONLY = [cycles.cifar10_run, cycles.paper_cycle, cycles.cifar10_accuracy, cycles.paper_accuracy]
+GPU_ONLY += [self_training.self_training_accuracy]
 BY_NAME_ONLY = [spreading.spreading_accuracy, spreading.spreading_harm]
+BY_NAME_ONLY += [spreading.backbones, self_training.self_training_harm]
 BY_NAME_ONLY += [jobs.jobs, jobs.zero_shot, jobs.bounds, jobs.photo_bounds, jobs.estimates]
 BENCHMARKS = {function.__name__: function for function in EVERYWHERE + GPU_ONLY + BY_NAME_ONLY}
 
@@ -46,6 +49,7 @@ def main() -> None:
     parser.add_argument("--cifar10", default="", help="as data.path; by default TFDS downloads it")
     parser.add_argument("--cifar100", default="", help="likewise")
     parser.add_argument("--svhn", default="", help="likewise")
+    parser.add_argument("--fashion_mnist", default="", help="likewise")
     parser.add_argument("--photos", type=Path, help="a folder of class folders, for labelling")
     parser.add_argument("--cache", type=Path, help="a folder that keeps inputs and runs for reuse")
     parser.add_argument("--pool", type=int, nargs="+", help="pool sizes for selection and noise")
@@ -67,7 +71,7 @@ def main() -> None:
     pools = tuple(flags.pool or ((10_000, 50_000) if on_gpu else (10_000,)))
     pools = (120,) if flags.tiny else pools
     chosen = [BENCHMARKS[name] for name in flags.names] or GPU_ONLY * on_gpu + EVERYWHERE
-    sources = flags.cifar10, flags.cifar100, flags.svhn, flags.photos
+    sources = flags.cifar10, flags.cifar100, flags.svhn, flags.fashion_mnist, flags.photos
     with tempfile.TemporaryDirectory() as scratch:
         cache = flags.cache or Path(scratch)
         cache.mkdir(parents=True, exist_ok=True)

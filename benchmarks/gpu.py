@@ -28,6 +28,7 @@ WAVES: list[dict[str, list[str]]] = [
     {"views": [], "nets": []},
     {"cifar10_accuracy": [], "paper_accuracy": []},
     {"noise": ["--pool=10000"], "selection_50000": ["--pool=50000"]},
+    {"self_training_accuracy": []},
 ]
 PIECES = {name: flags for wave in WAVES for name, flags in wave.items()}
 LONGEST_PIECE = 9.5 * 60  # Seconds.

@@ -22,6 +22,7 @@ class Inputs:
     cifar10: str
     cifar100: str
     svhn: str
+    fashion_mnist: str
     photos: Path | None
     cache: Path
     on_gpu: bool

@@ -190,11 +190,12 @@ def _embedding(name: str, ours: bool) -> Work:
 
 
 def photo_features(_: Inputs) -> None:
-    """DINOv2 on the CPU, beside transformers in float32."""
-    ours, theirs = (
-        measure(_embedding, "dinov2_small", is_ours, repeats=1) for is_ours in (True, False)
-    )
+    """DINOv2's features of 64 images on the CPU, beside transformers in float32."""
+
+    def row(name: str) -> list[object]:
+        ours, theirs = (measure(_embedding, name, x, repeats=1) for x in (True, False))
+        return [f"`{name}`", ours, theirs, versus(ours.warm, theirs.warm, None)]
+
     table(
-        ["Work", "Ours", "transformers", "Speed-up"],
-        [["64 images", ours, theirs, versus(ours.warm, theirs.warm, None)]],
+        ["Backbone", "Ours", "transformers", "Speed-up"], map(row, ("dinov2_small", "dinov2_base"))
     )

@@ -30,15 +30,14 @@ class Task(NamedTuple):
     hidden_at_first: int = 0  # The first round is offered no image of the classes below this.
 
 
-def first_images(name: str, path: str, pool: int = POOL) -> "Dataset":
-    """The data set, cut to `pool` training images and `TEST` test images."""
+def first_images(name: str, path: str, pool: int = POOL, test: int = TEST) -> "Dataset":
+    """The data set, cut to `pool` training images and `test` test images."""
     from campal_jax.config.recipes import recipe
     from campal_jax.data.loading import load_dataset
 
     found = load_dataset(recipe(changes={"data.name": name, "data.path": path}).data)
-    train = {key: getattr(found, key)[:pool] for key in ("x_train", "y_train")}
-    test = {key: getattr(found, key)[:TEST] for key in ("x_test", "y_test")}
-    return dataclasses.replace(found, **train, **test)
+    sizes = {"x_train": pool, "y_train": pool, "x_test": test, "y_test": test}
+    return dataclasses.replace(found, **{key: getattr(found, key)[:n] for key, n in sizes.items()})
 
 
 def _curve(task: Task, changes: dict[str, str], seed: int, folder: Path) -> list[list[float]]:
@@ -91,6 +90,16 @@ def spreading_accuracy(inputs: Inputs) -> None:
     task = Task(dataset, _truth(dataset), 100, (100, 200, 500, 1000, 2000))
     header = ["Labels", "Ours", "Random control", "Linear head", "Our overconfidence"]
     table(header, _rows(task, [OURS, CONTROL, LINEAR], inputs.cache))
+
+
+def backbones(inputs: Inputs) -> None:
+    """Both DINOv2s on a pool of 1,500 images of CIFAR-100, and 1,000 of its test images."""
+    dataset = first_images("cifar100", inputs.cifar100, 1500, 1000)
+    task = Task(dataset, _truth(dataset), 100, (100, 200, 500))
+    nets = [{"model.name": name} for name in ("dinov2_base", "dinov2_small")]
+    header = ["Labels", "Base", "Its random control", "Small", "Its random control"]
+    rows = _rows(task, [net | x for net in nets for x in (OURS, CONTROL)], inputs.cache)
+    table([*header, "Base's overconfidence"], rows)
 
 
 def _hard_tasks(inputs: Inputs) -> Iterator[tuple[str, Task]]:
