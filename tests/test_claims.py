@@ -1,6 +1,7 @@
 """Verdicts on claims, and the trainings that a trial's runs share."""
 
 import csv
+import dataclasses
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from campal_jax.experiments.report.claims import write_claims
 from campal_jax.experiments.report.study import in_effect
 from campal_jax.experiments.store import folder_name
 from campal_jax.learners.base import Learner
-from tests.support import ROOT, read_metrics, run, tiny_config, untimed
+from tests.support import ROOT, TINY, read_metrics, run, tiny_config, untimed
 from tests.test_report import write_run
 
 pytestmark = pytest.mark.usefixtures("no_figures")
@@ -107,3 +108,14 @@ def test_no_run_of_the_trial_is_mistaken_for_another():
     runs = [x.settings for x in trial.plan() if x.settings.seed == 0]
     assert len({folder_name(x) for x in runs}) == len(trial.configs)
     assert len({(x.data.name, in_effect(x)) for x in runs}) == len(trial.configs)
+
+
+@pytest.mark.slow
+def test_the_trial_shrunk_judges_every_claim(npz, tmp_path):
+    trial = call_file(f"{ROOT}/configs/sweeps/claims.py:cifar10", as_sweep)
+    shrunk = {key: x for key, x in TINY.items() if not key.endswith(("strengths", "cycles"))}
+    shrunk |= {"data.path": npz, "model.name": "fast_net", "train.steps": 2}
+    plan = dataclasses.replace(trial, seeds=(0, 1))
+    campal_jax.sweep(plan, tmp_path / "trial", overrides=shrunk, verbose=False)
+    rows = verdicts(tmp_path / "trial", *trial.claims)
+    assert [row["Pairs"] for row in rows] == ["2"] * 12
