@@ -99,6 +99,8 @@ def test_runs_that_share_a_training_end_as_they_would_alone(npz, tmp_path, monke
     plan = Sweep(configs, [0], [Claim("Views help", "views", ["originals"])])
     outcomes = campal_jax.sweep(plan, tmp_path / "sweep", verbose=False)
     assert [untimed(read_metrics(x.workdir)) for x in outcomes] == alone
+    first, second = (read_metrics(x.workdir)[0]["seconds"] for x in outcomes[:2])
+    assert first["train"] == second["train"] > 0
     assert sizes == [12, 17, 17, 13, 18, 13, 18]
     assert "Views help" in (tmp_path / "sweep/report.html").read_text("utf-8")
 

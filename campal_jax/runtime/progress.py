@@ -44,6 +44,11 @@ def phase(name: str) -> Iterator[None]:
     recorder.seconds[name] = recorder.seconds.get(name, 0) + time.perf_counter() - start
 
 
+def seconds() -> dict[str, float]:
+    """The map that the current `recording` fills."""
+    return (_recorder.get() or _Recorder(show_bars=False)).seconds
+
+
 def can_redraw() -> bool:
     """Whether progress goes to a terminal or a notebook, and not to a log."""
     return sys.stderr.isatty() or "ipykernel" in sys.modules
