@@ -55,7 +55,7 @@ def test_a_verdict_weighs_the_interval_against_zero_and_the_claimed_effect(tmp_p
 
 
 def test_pairs_are_pooled_over_data_sets_at_the_last_budget_that_they_share(tmp_path):
-    write_runs(tmp_path, {"long": [[51, 90], [53, 90]], "short": [50, 50]})
+    write_runs(tmp_path, {"long": [[9, 51, 90], [9, 53, 90]], "short": [[9, 50], [9, 50]]})
     write_runs(tmp_path, {"long": [[74, 90], [76, 90], [0, 0]], "short": [70, 70]}, "b")
     (row,) = verdicts(tmp_path, Claim("", "long", ["short"]))
     low, high = stats.ttest_1samp([1, 3, 4, 6], 0).confidence_interval()
