@@ -44,15 +44,11 @@ _OWN: dict[str, dict[str, Any]] = {
         "budget.initial": 150,
         "budget.query": 100,
         "budget.cycles": 2,
-        # Digits come dark on light and light on dark, so every fifth operator is an inversion.
-        "augment.operators": (*campal_jax.get_config().augment.operators, *["invert"] * 4),
-        # They are unevenly frequent, which so few labels cannot tell.
+        # Digits are unevenly frequent, which so few labels cannot tell.
         "learner.options": {"alignment": 0.5},
         "train.steps": 560,
         "train.batch_size": 64,
         "train.learning_rate": 0.16,
-        "train.shift": 0.1,
-        "train.reflect": True,
     },
 }
 

@@ -20,6 +20,10 @@ def get_config() -> ConfigDict:
         "budget.candidates": 5000,
         "augment.search": "repeats",
         "augment.search_samples": 512,
+        # Digits come dark on light and light on dark, so every fifth operator is an inversion.
+        "augment.operators": (*campal_jax.get_config().augment.operators, *["invert"] * 4),
+        "train.shift": 0.1,
+        "train.reflect": True,
         # No flips and no mirror net: a digit's mirror image is another sign, or none.
         "train.epochs": 16,
         "train.least_steps": 2000,

@@ -120,4 +120,4 @@ def test_the_trial_shrunk_judges_every_claim(npz, tmp_path):
     plan = dataclasses.replace(trial, seeds=(0, 1))
     campal_jax.sweep(plan, tmp_path / "trial", overrides=shrunk, verbose=False)
     rows = verdicts(tmp_path / "trial", *trial.claims)
-    assert [row["Pairs"] for row in rows] == ["2"] * 12
+    assert [row["Pairs"] for row in rows] == ["2"] * len(trial.claims)

@@ -185,6 +185,7 @@ class Experiment:
                     fit, query = cycle(cycle_key(root, number), trains, selector, pool, state, k)
                 with progress.phase("test"):
                     predicted, _ = fit.model.likeliest(test_images)
+                    fitted, _ = fit.model.likeliest(dataset.x_train[pool.labeled])
                 with progress.phase("save"):
                     model = dataclasses.replace(
                         fit.model, class_names=dataset.class_names, scale=dataset.scale
@@ -195,6 +196,7 @@ class Experiment:
             history.append(
                 {"cycle": number, "num_labeled": len(pool.labeled)}
                 | _accuracies(predicted, dataset.y_test, len(dataset.class_names))
+                | {"train_accuracy": float(np.mean(fitted == pool.labels))}
                 | _choices(fit, query)
                 | _pseudo_label_metrics(fit, pool, dataset.y_train)
                 | {

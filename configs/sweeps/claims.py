@@ -16,8 +16,10 @@ _SIZE = {
     "budget.query": 400,
     "budget.cycles": 2,
     "augment.search_samples": 96,
+    "model.name": "fast_net",
     "model.widths": (16, 32, 64),
     "train.steps": 800,
+    "train.batch_size": 48,
 }
 _FIXED = [f"fixed_{strength}" for strength in SEARCHED]
 # The effects are those of Tables 2 and 4, on CIFAR-10 with 2,000 labels.
@@ -25,6 +27,7 @@ CLAIMS = [
     Claim("Labeled views beat none", "random", ["fixed_0"], 77.73 - 66.76),
     Claim("Eq. 2's strength beats the best fixed one", "random", _FIXED),
     Claim("The repeats rule's beats the best fixed one", "repeats", _FIXED),
+    Claim("With 100 labels, it beats Eq. 2's and a fixed 2", "few_repeats", ["few", "few_at_2"]),
     Claim("Unlabeled views help Margin", "density", ["margin"], 79.16 - 77.73),
     Claim("Unlabeled views help BADGE", "chamfer", ["badge"], 80.37 - 78.89),
     Claim("Eq. 1's strength beats a fixed 2", "density", ["density_at_2"]),
@@ -34,6 +37,7 @@ CLAIMS = [
     Claim("Hausdorff beats the standard distance", "hausdorff", ["standard"], 79.84 - 79.71),
     Claim("Algorithm 1 beats random labels", "chamfer", ["random"]),
     Claim("Algorithm 1 beats our recipe", "chamfer", ["recipe"]),
+    Claim("Our recipe beats random labels", "recipe", ["repeats"]),
 ]
 
 
@@ -41,8 +45,11 @@ def get_config(data_set: str = "") -> Sweep:
     """The runs on one data set, or on all three. Those that share a training are adjacent."""
     once = {"budget.cycles": 1}
     runs = {f"fixed_{s}": method("random", labeled=s, unlabeled=0) | once for s in (0, *SEARCHED)}
-    runs["repeats"] = method("random", unlabeled=0) | {"augment.search": "repeats"}
-    runs |= {"recipe": {}, "random": method("random", unlabeled=0)}
+    random = method("random", unlabeled=0)
+    repeats = random | {"augment.search": "repeats"}
+    few = {"few": random, "few_repeats": repeats, "few_at_2": runs["fixed_2"]}
+    runs |= {name: changes | once | {"budget.initial": 100} for name, changes in few.items()}
+    runs |= {"repeats": repeats, "recipe": {}, "random": random}
     selectors = {name: method(name, unlabeled=0) for name in ("margin", "badge")}
     selectors |= {name: method("margin", name) for name in ("density", "min", "sum", "max")}
     selectors["density_at_2"] = method("margin", "density", unlabeled=2)
