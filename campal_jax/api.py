@@ -45,7 +45,7 @@ def select(
     alone. Coverage, Core-set, CoreGCN, TypiClust and SRAAL look at the images in `labeled`, and
     SRAAL at their `labels`. The nets of CoreGCN and SRAAL train as they would beside a classifier
     of `steps` steps. `augment` takes the keys of a config's `augment` section, such as
-    `unlabeled_strengths=2`. `options` go to a strategy of your own. Float `[N, D]` embeddings may
+    `unlabeled_strengths=2`. `options` are those of the strategy. Float `[N, D]` embeddings may
     stand in for the images; they have no views.
     """
     if strategy in PAPER_LEARNERS:

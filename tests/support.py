@@ -60,7 +60,7 @@ def tiny_settings(changes=None):
 
 def slow_with_helper_nets(value, strategy):
     """`value` as a parameter. The methods that train nets of their own take long to compile."""
-    is_slow = strategy in ("lada", "bgadl", "ta_vaal", "sraal")
+    is_slow = strategy in ("lada", "bgadl", "ta_vaal", "sraal", "typiclust")
     return pytest.param(value, marks=[pytest.mark.slow] * is_slow)
 
 

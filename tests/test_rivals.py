@@ -22,13 +22,15 @@ from campal_jax.selectors import bald, core_gcn, lada, sraal, ta_vaal
 from campal_jax.selectors.typiclust import typiclust
 from campal_jax.selectors.vaal import AnnotatedPool, Annotations
 from campal_jax.training.batches import Examples
+from campal_jax.training.contrastive import self_supervised
 from campal_jax.training.objective import Batch, Net
-from tests.support import KEY, PLAIN, Method, stripes
+from tests.support import KEY, PLAIN, Method, stripes, tiny_settings
 
 DATA = stripes()
 IMAGES, LABELS = DATA["x_train"], DATA["y_train"]
 POOL = Pool(IMAGES).reveal(np.arange(30), LABELS[:30])
 RNG = np.random.default_rng
+SMALL_VAAL = {"effort": 1, "width": 16}
 
 
 def method_of(name, steps, changes=None):
@@ -144,6 +146,30 @@ def test_bgadl_trains_on_each_queried_images_reconstruction_under_its_label():
     np.testing.assert_array_equal(examples.views.images, np.vstack([IMAGES[pool.labeled], made]))
 
 
+@pytest.mark.slow
+def test_bgadls_generator_goes_on_from_the_last_cycle():
+    fit, query = bgadl_cycle(150)
+    pool = POOL.reveal(query.indices, LABELS[query.indices])
+    later = learner_of("bgadl", 1).fit(KEY, pool, query.state)
+    before, after = (ravel_pytree(x.helpers)[0] for x in (fit, later))
+    assert 0 < np.abs(after - before).max() < 0.002
+
+
+@pytest.mark.parametrize("length", [{}, {"train.steps": 0, "train.epochs": 80}])
+@pytest.mark.slow
+def test_bgadls_reconstructions_come_on_top_of_the_real_images_steps(length):
+    _, query = bgadl_cycle(150)
+    pool, learner = (
+        POOL.reveal(query.indices, LABELS[query.indices]),
+        learner_of("bgadl", 180, length),
+    )
+    plain = Examples(PoolViews(KEY, Augmenter(), IMAGES, pool.labeled), pool.labels, 0, IMAGES)
+    examples, _ = learner.examples(KEY, plain, query.state)
+    assert learner.trainer.num_steps(len(examples)) * examples.stretch == pytest.approx(
+        180 * 42 / 36
+    )
+
+
 @pytest.mark.parametrize("layer", lada.LAYERS)
 @pytest.mark.slow
 def test_ladas_policy_raises_the_entropy_of_the_mix(layer):
@@ -219,12 +245,12 @@ def test_images_unlike_all_labeled_ones_are_asked_for(name):
     images, strange = IMAGES.copy(), np.arange(81, 101)
     images[strange] = 255 - RNG(0).integers(0, 90, images[strange].shape)
     pool = dataclasses.replace(POOL, images=images)
-    _, query = method_of(name, 160).cycle(pool, 10)
+    _, query = method_of(name, 160, {"strategy.options": SMALL_VAAL}).cycle(pool, 10)
     assert np.isin(query.indices, strange).sum() >= 8
 
 
 @pytest.mark.slow
-def test_the_discriminator_separates_the_pools():
+def test_the_discriminator_separates_the_pools_unless_the_encoder_fights_it():
     def side(images, state):
         ones = np.ones((len(images), 1))
         return AnnotatedPool(
@@ -232,9 +258,16 @@ def test_the_discriminator_separates_the_pools():
         )
 
     labeled, unlabeled = side(IMAGES[LABELS == 0], 0), side(IMAGES[LABELS == 1], 1)
-    weights = ta_vaal.VAAL.train(KEY, labeled, unlabeled, 30)
-    low, high = (ta_vaal.VAAL.unlabeled_logits(weights, pool) for pool in (labeled, unlabeled))
+
+    def logits(adversary_weight):
+        vaal = dataclasses.replace(ta_vaal.VAAL, width=16, adversary_weight=adversary_weight)
+        weights = vaal.train(KEY, labeled, unlabeled, 30)
+        return (vaal.unlabeled_logits(weights, pool) for pool in (labeled, unlabeled))
+
+    low, high = logits(0)
     assert low.max() < 0 < high.min()
+    fought_low, fought_high = logits(1)
+    assert fought_high.mean() - fought_low.mean() < (high.mean() - low.mean()) / 4
 
 
 @pytest.mark.slow
@@ -264,7 +297,7 @@ def test_the_encoder_learns_to_make_both_pools_look_labeled():
 def test_ta_vaal_asks_for_what_the_ranker_finds_hard(monkeypatch):
     # Both pools have the same kinds of image, so only the ranks tell any apart.
     monkeypatch.setattr(ta_vaal, "ranks", lambda _, x: np.where(x.views.members > 90, 5.0, -5.0))
-    _, query = method_of("ta_vaal", 320).cycle(POOL, 10)
+    _, query = method_of("ta_vaal", 320, {"strategy.options": SMALL_VAAL}).cycle(POOL, 10)
     assert np.sum(query.indices > 90) >= 9
 
 
@@ -278,6 +311,7 @@ def test_sraal_asks_for_the_kind_of_image_that_the_model_doubts(doubted):
         return 20 * np.eye(3, dtype=np.float32)[found] * (found != doubted)[:, None]
 
     given = {"labeled": IMAGES[:30], "labels": LABELS[:30], "strategy": "sraal", "steps": 80}
+    given |= {"options": SMALL_VAAL}
     assert set(LABELS[30:][campal_jax.select(KEY, model, IMAGES[30:], 10, **given)]) == {doubted}
 
 
@@ -293,10 +327,11 @@ def test_sraals_class_head_learns_and_its_discriminator_follows_the_soft_state()
     labeled = AnnotatedPool(views_of(IMAGES), Annotations(np.zeros(101), none, classes))
     state = np.where(LABELS == 2, 0.9, 0.1)
     unlabeled = AnnotatedPool(views_of(IMAGES), Annotations(state, none, 0 * classes))
-    weights = sraal.VAAL.train(KEY, labeled, unlabeled, 40)
-    doubts = sraal.VAAL.unlabeled_logits(weights, unlabeled)
+    vaal = dataclasses.replace(sraal.VAAL, width=16)
+    weights = vaal.train(KEY, labeled, unlabeled, 40)
+    doubts = vaal.unlabeled_logits(weights, unlabeled)
     assert doubts[LABELS == 2].min() > doubts[LABELS != 2].max()
-    codes = sraal.VAAL._encoder.apply(weights["encoder"], IMAGES / 255).mean
+    codes = vaal._encoder.apply(weights["encoder"], IMAGES / 255).mean
     assert np.mean((codes[:, 100:] @ weights["classes"]).argmax(-1) == LABELS) > 0.9
 
 
@@ -339,6 +374,35 @@ def test_typiclust_takes_the_dense_heart_of_each_uncovered_cluster():
     picks = 1 + typiclust(KEY, np.float32(points), 1, 3)
     assert groups[picks].tolist() == [2, 3, 1]
     assert (spread[picks] == 0.004).all()
+
+
+@pytest.mark.slow
+def test_simclr_learns_to_ignore_what_its_views_change():
+    # Each image is a pattern of its own, which a change of brightness hides from a new net.
+    images = np.uint8(RNG(0).integers(0, 16, (64, 2, 2, 3)).repeat(4, 1).repeat(5, 2) + 140)
+    augment = tiny_settings({"augment.operators": "brightness", "augment.ranges": "wide"}).augment
+    backbone = learner_of("typiclust", 1).trainer.backbone
+
+    def share_recognised(steps):
+        model = self_supervised(KEY, backbone, Pool(images), augment, steps, flip=False)
+        plain, dark = (unit_norm(model(x).features) for x in (images, np.uint8(0.6 * images)))
+        return np.mean((dark @ plain.T).argmax(1) == np.arange(64))
+
+    assert share_recognised(150) > 0.8 > 0.3 > share_recognised(1)
+
+
+@pytest.mark.slow
+def test_typiclusts_features_owe_nothing_to_the_labels():
+    shuffled = Pool(IMAGES).reveal(np.arange(30), RNG(0).permutation(LABELS[:30]))
+    first, second = (method_of("typiclust", 20).cycle(x, 10)[1].indices for x in (POOL, shuffled))
+    assert first.tolist() == second.tolist()
+
+
+@pytest.mark.parametrize("name", ["typiclust", "sraal", "ta_vaal"])
+@pytest.mark.parametrize("effort", [0, "much"])
+def test_an_effort_must_be_positive(name, effort):
+    with pytest.raises(UserError, match="effort must be a number above 0"):
+        method_of(name, 1, {"strategy.options": {"effort": effort}})
 
 
 def test_randaugment_gives_both_pools_the_policy_that_validates_best():

@@ -104,6 +104,13 @@ def test_balanced_accuracy_weighs_classes_alike(tmp_path):
     assert last["class_recall"] == [1, 1, 1, 0]
 
 
+def test_the_training_accuracy_is_that_of_the_given_labels(tmp_path):
+    # All images are alike, so a model can only name the commonest label.
+    data = stripes() | {"x_train": np.zeros((101, 8, 10, 3), np.uint8)}
+    first = run_on(tmp_path, "run", data, {"train.steps": 60, "budget.cycles": 1})[0]
+    assert first["train_accuracy"] == np.bincount(first["added_labels"]).max() / 12
+
+
 def test_tensorboard_gets_each_cycle(config, tmp_path):
     from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
 

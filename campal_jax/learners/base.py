@@ -1,7 +1,7 @@
 """Supervised training on views of a searched strength: the first half of Algorithm 1."""
 
 import dataclasses
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from campal_jax.augment.losses import virtual_loss_of
 from campal_jax.augment.search import NO_VIEWS, Search, search_labeled, strength_for_repeats
@@ -42,7 +42,8 @@ class Learner:
         fraction = self.config.warm_steps(steps) / steps if start else 1
         with progress.phase("train"):
             examples, state = self.examples(keys.derive(key, "examples"), plain, state)
-            trained = trainer.fit(keys.derive(key, "train"), examples, fraction, start)
+            helpers = self.first_helpers(state)
+            trained = trainer.fit(keys.derive(key, "train"), examples, fraction, start, helpers)
         if self.config.warm_start and not trainer.backbone.is_frozen:
             state = {**state, WARM_START: trained.weights()}
         train = dataclasses.replace(trainer.config, steps=max(round(steps * fraction), 1))
@@ -51,6 +52,10 @@ class Learner:
     def examples(self, key: Key, plain: Examples, state: State) -> tuple[Examples, State]:
         """What to train on, given the labeled images' views, and the state to pass on."""
         return plain, state
+
+    def first_helpers(self, state: State) -> Any:
+        """The weights from which the objective's nets go on, or None for new ones."""
+        return None
 
     def work(self, steps: int, unlabeled: int, is_first: bool) -> tuple[int, int]:
         """For a dry run: a cycle's steps, given the configured ones, and images classified."""

@@ -113,6 +113,10 @@ class Bgadl(Learner):
         reconstruct(fit.helpers, views, np.zeros(1, int), self.trainer.backbone.num_classes)
         return fit._replace(state={**fit.state, "helpers": fit.helpers})
 
+    def first_helpers(self, state: State) -> Any:
+        """As in the paper, the VAE-ACGAN goes on learning from cycle to cycle."""
+        return state.get("helpers")
+
     def examples(self, key: Key, plain: Examples, state: State) -> tuple[Examples, State]:
         """Adds the reconstructions. The last query's had to wait for their labels."""
         views, labels = plain.views, plain.labels
@@ -129,4 +133,7 @@ class Bgadl(Learner):
         views = PoolViews(key, views.augmenter, images, np.arange(len(images)))
         labels = np.append(labels, labels[len(real) - len(made) :])
         examples = dataclasses.replace(plain, views=views, labels=labels)
+        # Under a fixed count of steps, the reconstructions must not take the real images' turns.
+        steps, own = self.trainer.num_steps(len(plain)), self.trainer.num_steps(len(examples))
+        examples = dataclasses.replace(examples, stretch=steps / own * len(images) / len(real))
         return examples, {**state, "made": made, "num_labeled": len(real)}

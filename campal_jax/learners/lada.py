@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -31,10 +31,11 @@ class WithPairs(Examples):
     layers: Indices
     a: Float[np.ndarray, " N"]
 
-    @property
-    def stretch(self) -> float:
+    @classmethod
+    def of(cls, plain: Examples, pairs: Indices, layers: Indices, a: np.ndarray) -> Self:
         """The pairs come on top of the ordinary steps."""
-        return 1 + len(self.pairs) / len(self.views)
+        longer = dataclasses.replace(plain, stretch=1 + len(pairs) / len(plain.views))
+        return cls(**vars(longer), pairs=pairs, layers=layers, a=a)
 
     def stream(
         self, key: Key, shape: tuple[int, int, int], fresh: bool
@@ -89,9 +90,8 @@ class WithManifoldMixup(Learner):
         if "pairs" in state:
             order = members.argsort()
             rows = order[np.searchsorted(members, state["pairs"], sorter=order)]
-            return WithPairs(**vars(plain), pairs=rows, layers=state["layers"], a=state["a"]), state
+            return WithPairs.of(plain, rows, state["layers"], state["a"]), state
         first = int(state.get("num_initial", len(members)))
         rows = first + np.arange((len(members) - first) // 2 * 2).reshape(-1, 2)
         layers, a = np.resize(LAYERS, len(rows)), np.full(len(rows), _USUAL_A)
-        examples = WithPairs(**vars(plain), pairs=rows, layers=layers, a=a)
-        return examples, {**state, "num_initial": first}
+        return WithPairs.of(plain, rows, layers, a), {**state, "num_initial": first}

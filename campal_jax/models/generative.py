@@ -16,19 +16,20 @@ from campal_jax.types import Array
 Pixels = Float[Array, "N H W C"]
 Rows = Float[jax.Array, "N D"]
 
-_SIDE, _WIDTHS = 32, (16, 32, 64, 128)
+_SIDE = 32
 
 
 class Contraction(nn.Module):
-    """Four convolutions of stride 2, then a dense layer with `size` outputs."""
+    """Four convolutions of stride 2 that double `width`, then a dense layer of `size` outputs."""
 
     size: int
+    width: int = 16
 
     @nn.compact
     def __call__(self, images: Pixels) -> Rows:
         """A vector for each image."""
         x = jax.image.resize(images, (len(images), _SIDE, _SIDE, images.shape[-1]), "linear") - 0.5
-        for width in _WIDTHS:
+        for width in (self.width << layer for layer in range(4)):
             x = convolve(x, width, 3, 2)
             x = nn.leaky_relu(x + self.param(f"bias_{width}", nn.initializers.zeros, width), 0.2)
         return nn.Dense(self.size)(x.reshape(len(x), -1))
@@ -43,9 +44,9 @@ class Expansion(nn.Module):
     def __call__(self, codes: Rows) -> Pixels:
         """An image for each vector."""
         count, side = len(codes), _SIDE // 8
-        x = nn.Dense(side * side * _WIDTHS[2])(codes).reshape(count, side, side, -1)
-        for width in (_WIDTHS[1], _WIDTHS[0], self.shape[-1]):
-            x = nn.Conv(4 * width, (3, 3))(nn.leaky_relu(x, 0.2))
+        x = nn.Dense(side * side * 64)(codes).reshape(count, side, side, -1)
+        for width in (32, 16, self.shape[-1]):
+            x = convolve(nn.leaky_relu(x, 0.2), 4 * width, 3, use_bias=True)
             x = x.reshape(count, side, side, 2, 2, width).swapaxes(2, 3)
             side *= 2
             x = x.reshape(count, side, side, width)
@@ -71,11 +72,12 @@ class Encoder(nn.Module):
     """From images to Gaussians over codes of `size` numbers."""
 
     size: int
+    width: int = 16
 
     @nn.compact
     def __call__(self, x: Pixels) -> Posterior:
         """Each image's posterior."""
-        mean, log_variance = jnp.split(Contraction(2 * self.size)(x), 2, axis=-1)
+        mean, log_variance = jnp.split(Contraction(2 * self.size, self.width)(x), 2, axis=-1)
         # Bounded, so that one bad step cannot overflow the exponential.
         return Posterior(mean, 8 * jnp.tanh(log_variance / 8))
 

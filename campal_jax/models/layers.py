@@ -23,10 +23,11 @@ def convolve(
     size: int,
     stride: int = 1,
     *,
+    use_bias: bool = False,
     expand: Callable[[jax.Array], jax.Array] = lambda kernel: kernel,
     **options: Any,
 ) -> jax.Array:
-    """A square convolution without bias. Call it inside a compact method.
+    """A square convolution. Call it inside a compact method.
 
     `expand` makes the filters out of the weights.
     """
@@ -35,7 +36,7 @@ def convolve(
         return _convolution(x, expand(kernel), stride)
 
     return nn.Conv(
-        width, (size, size), use_bias=False, dtype=x.dtype, conv_general_dilated=apply, **options
+        width, (size, size), use_bias=use_bias, dtype=x.dtype, conv_general_dilated=apply, **options
     )(x)
 
 

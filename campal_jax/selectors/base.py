@@ -162,6 +162,13 @@ class WithoutViews(Selector):
     takes_views = False
 
 
+def check_positive(**options: object) -> None:
+    """Refuses a selector's options unless they are finite numbers above 0."""
+    for name, value in options.items():
+        if not (isinstance(value, int | float) and 0 < value < math.inf):
+            raise UserError(f"strategy.options: {name} must be a number above 0, not {value!r}.")
+
+
 def checked_picks(picks: Any, offered: Indices, k: int, chooser: object) -> Indices:
     """`picks` as an array, unless they are anything but `k` distinct ones of `offered`."""
     rows = np.asarray(picks)

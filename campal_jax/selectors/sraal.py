@@ -5,10 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from campal_jax.acquire.ranking import top_k
 from campal_jax.errors import UserError
-from campal_jax.selectors.base import Scene, WithoutViews
-from campal_jax.selectors.vaal import AnnotatedPool, Annotations, Vaal
+from campal_jax.selectors.base import Scene
+from campal_jax.selectors.vaal import AnnotatedPool, Annotations, ByDiscriminator, Vaal
 from campal_jax.types import Array, Indices, Key
 
 VAAL = Vaal(image_latent=100, class_latent=100, error_weight=5, class_weight=5)
@@ -27,7 +26,7 @@ def soft_state(logits: Float[Array, "N K"]) -> Float[jax.Array, " N"]:
     return jnp.where(variance > 1e-12 / classes, 1 - top * jnp.minimum(least / variance, 1), 1)
 
 
-class Sraal(WithoutViews):
+class Sraal(ByDiscriminator):
     """The discriminator learns 0 for labeled images, and `soft_state` for the others."""
 
     requires = ("images",)
@@ -46,5 +45,4 @@ class Sraal(WithoutViews):
         candidates = AnnotatedPool(
             scene.candidates.views, Annotations(state, unknown[:, :0], unknown)
         )
-        weights = VAAL.train(key, labeled, candidates, scene.helper_steps())
-        return top_k(VAAL.unlabeled_logits(weights, candidates), k)
+        return self.least_labeled(key, VAAL, scene, (labeled, candidates), k)

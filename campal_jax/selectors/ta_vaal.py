@@ -8,13 +8,12 @@ import numpy as np
 import scipy
 from jaxtyping import Float
 
-from campal_jax.acquire.ranking import top_k
 from campal_jax.models import Backbone
 from campal_jax.models.ranker import Ranker
 from campal_jax.models.scan import Scanner, unless_broken
 from campal_jax.runtime import progress, sharding, tiling
-from campal_jax.selectors.base import Scene, WithoutViews
-from campal_jax.selectors.vaal import AnnotatedPool, Annotations, Vaal
+from campal_jax.selectors.base import Scene
+from campal_jax.selectors.vaal import AnnotatedPool, Annotations, ByDiscriminator, Vaal
 from campal_jax.types import Images, Indices, Key
 
 VAAL = Vaal(image_latent=32)
@@ -43,7 +42,7 @@ def ranks(scene: Scene, scanner: Scanner) -> Float[np.ndarray, " N"]:
     return unless_broken(values, ~np.isfinite(values))
 
 
-class TaVaal(WithoutViews):
+class TaVaal(ByDiscriminator):
     """VAAL, with sigmoid(r) as the condition."""
 
     requires = ("ranker", "images")
@@ -56,5 +55,4 @@ class TaVaal(WithoutViews):
             return AnnotatedPool(scanner.views, Annotations(np.full(len(r), state), r, r[:, :0]))
 
         labeled, candidates = pool(scene.labeled, 0), pool(scene.candidates, 1)
-        weights = VAAL.train(key, labeled, candidates, scene.helper_steps())
-        return top_k(VAAL.unlabeled_logits(weights, candidates), k)
+        return self.least_labeled(key, VAAL, scene, (labeled, candidates), k)

@@ -1,10 +1,16 @@
 """TypiClust (Hacohen et al., 2022): query the most typical image of each uncovered cluster."""
 
+import dataclasses
+import math
+
 import numpy as np
 
 from campal_jax.acquire.clusters import Points, k_means, most_typical_first
+from campal_jax.data.pool import Pool
 from campal_jax.runtime import keys, progress
-from campal_jax.selectors.base import Scene, WithoutViews
+from campal_jax.selectors.base import Query, Scene, WithoutViews, check_positive
+from campal_jax.training.contrastive import BATCH_SIZE, self_supervised
+from campal_jax.training.fit import Fit
 from campal_jax.types import Indices, Key
 
 MOST_CLUSTERS = 500
@@ -27,10 +33,30 @@ def typiclust(key: Key, features: Points, num_labeled: int, k: int) -> Indices:
     return np.lexsort((-sizes[clusters], turns, sizes[clusters] <= SMALL))[:k]
 
 
+@dataclasses.dataclass
 class TypiClust(WithoutViews):
-    """Clusters the model's features. With a pretrained backbone it needs no labels."""
+    """Clusters self-supervised features, or those of a pretrained backbone or a user's model.
+
+    SimCLR sees `effort` times as many views as the classifier did.
+    """
+
+    effort: float = 4.0
 
     needs_logits = False
+
+    def __post_init__(self) -> None:
+        check_positive(effort=self.effort)
+
+    def select(self, key: Key, pool: Pool, fit: Fit, k: int) -> Query:
+        """A classifier's own features would gather each class, and hide what is typical in it."""
+        backbone, train = fit.model.backbone, fit.train
+        if not backbone.is_pretrained:
+            steps = math.ceil(self.effort * train.steps * train.batch_size / (2 * BATCH_SIZE))
+            with progress.phase("helper_training"):
+                own = keys.derive(key, "simclr")
+                model = self_supervised(own, backbone, pool, fit.augment, steps, train.flip)
+            fit = fit._replace(model=model)
+        return super().select(key, pool, fit, k)
 
     def __call__(self, key: Key, scene: Scene, k: int) -> Indices:
         """Takes the clusters with the fewest labels first, and of those the largest."""

@@ -5,6 +5,7 @@ A VAE tries to make both pools look labeled to a discriminator. The least convin
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -16,14 +17,16 @@ import optax
 from jax.lax import stop_gradient
 from jaxtyping import Float
 
+from campal_jax.acquire.ranking import top_k
 from campal_jax.augment.views import PoolViews
 from campal_jax.models.generative import Encoder, Expansion, squared_error
 from campal_jax.models.weights import fresh_weights
 from campal_jax.runtime import device, keys, progress, sharding, tiling
+from campal_jax.selectors.base import Scene, WithoutViews, check_positive
 from campal_jax.training.helpers import row_batches, train_helper
 from campal_jax.types import Array, Images, Indices, Key
 
-BATCH_SIZE, RATE = 128, 5e-4
+BATCH_SIZE, RATE, EPOCHS = 128, 5e-4, 100
 
 
 class Annotations(NamedTuple):
@@ -58,10 +61,12 @@ class Vaal:
     class_latent: int = 0
     error_weight: float = 1.0
     class_weight: float = 0.0
+    adversary_weight: float = 1.0
+    width: int = 32  # Of the encoder's first layer.
 
     @property
     def _encoder(self) -> Encoder:
-        return Encoder(self.image_latent + self.class_latent)
+        return Encoder(self.image_latent + self.class_latent, self.width)
 
     @jax.jit(static_argnums=0)
     def init(self, key: Key, images: Images, annotations: Annotations) -> Any:
@@ -91,16 +96,15 @@ class Vaal:
             weights["decoder"], jnp.hstack([seen, annotations.condition])
         )
         loss = self.error_weight * squared_error(made, images / 255) + posterior.divergence()
+        judged = _discriminate(stop_gradient(weights), posterior.mean, annotations)
+        aims = self.adversary_weight * jax.nn.softplus(judged)
         if self.class_latent:
             logits = named @ weights["classes"]
-            loss += self.class_weight * optax.softmax_cross_entropy(logits, annotations.classes)
-        fooling = jax.nn.softplus(
-            _discriminate(stop_gradient(weights), posterior.mean, annotations)
-        )
+            aims += self.class_weight * optax.softmax_cross_entropy(logits, annotations.classes)
+        # The divergence is a sum over the code, and would drown terms that count only once.
+        loss += shape[1] * aims
         logits = _discriminate(weights, stop_gradient(posterior.mean), annotations)
-        return (
-            loss + fooling + optax.sigmoid_binary_cross_entropy(logits, annotations.state)
-        ).mean()
+        return (loss + optax.sigmoid_binary_cross_entropy(logits, annotations.state)).mean()
 
     def train(self, key: Key, labeled: AnnotatedPool, unlabeled: AnnotatedPool, steps: int) -> Any:
         """The weights after adversarial training, which does without labeled images if it must."""
@@ -120,6 +124,29 @@ class Vaal:
                 np.arange(len(pool.views)),
                 device.round_up(BATCH_SIZE),
             )
+
+
+@dataclasses.dataclass
+class ByDiscriminator(WithoutViews):
+    """Trains a `Vaal` of `width` on `effort` times as many images of each pool as the classifier.
+
+    It stops at the published 100 epochs over the candidates. The published width is 128.
+    """
+
+    effort: float = 4.0
+    width: int = 32
+
+    def __post_init__(self) -> None:
+        check_positive(effort=self.effort, width=self.width)
+
+    def least_labeled(
+        self, key: Key, vaal: Vaal, scene: Scene, pools: tuple[AnnotatedPool, AnnotatedPool], k: int
+    ) -> Indices:
+        """The `k` candidates that look least labeled. `pools` has the labeled images first."""
+        vaal = dataclasses.replace(vaal, width=math.ceil(self.width))
+        published = EPOCHS * max(len(scene.candidates.views), BATCH_SIZE) / BATCH_SIZE
+        steps = math.ceil(min(self.effort * scene.helper_steps(BATCH_SIZE), published))
+        return top_k(vaal.unlabeled_logits(vaal.train(key, *pools, steps), pools[1]), k)
 
 
 def _discriminate(weights: Any, mean: jax.Array, annotations: Annotations) -> jax.Array:

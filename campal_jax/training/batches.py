@@ -62,14 +62,10 @@ class Examples:
     labels: Indices
     strength: int
     pool: Images
+    stretch: float = dataclasses.field(default=1.0, kw_only=True)  # A factor on the steps.
 
     def __len__(self) -> int:
         return len(self.views) * self.views.augmenter.count(self.strength)
-
-    @property
-    def stretch(self) -> float:
-        """A factor on the configured number of steps."""
-        return 1.0
 
     def take(self, rows: Indices) -> "Examples":
         """The examples of the labeled images at `rows`, which may repeat."""

@@ -104,11 +104,17 @@ class Trainer:
         return Trained(dataclasses.replace(model, variables=variables), weights["helpers"])
 
     def fit(
-        self, key: Key, examples: Examples, fraction: float = 1.0, start: Any = None
+        self,
+        key: Key,
+        examples: Examples,
+        fraction: float = 1.0,
+        start: Any = None,
+        helpers: Any = None,
     ) -> Trained:
         """Trains on `examples`, for `fraction` of the configured length.
 
-        `start` is an earlier training's `weights`, from which this one continues.
+        `start` is an earlier training's `weights`, from which this one continues. Without it,
+        the objective's nets alone may continue from `helpers`.
         """
         if start:
             model, helpers = self.restored(examples.pool, start)
@@ -123,7 +129,7 @@ class Trainer:
             model = fit_head(key, probe, examples, self.objective.dropout)
         if self.backbone.is_frozen:
             return Trained(model, {})
-        return self._descend(key, model.variables, {}, examples, fraction)
+        return self._descend(key, model.variables, helpers or {}, examples, fraction)
 
     def _descend(
         self, key: Key, variables: Any, helpers: Any, examples: Examples, fraction: float
