@@ -381,10 +381,10 @@ def test_simclr_learns_to_ignore_what_its_views_change():
     # Each image is a pattern of its own, which a change of brightness hides from a new net.
     images = np.uint8(RNG(0).integers(0, 16, (64, 2, 2, 3)).repeat(4, 1).repeat(5, 2) + 140)
     augment = tiny_settings({"augment.operators": "brightness", "augment.ranges": "wide"}).augment
-    backbone = learner_of("typiclust", 1).trainer.backbone
 
     def share_recognised(steps):
-        model = self_supervised(KEY, backbone, Pool(images), augment, steps, flip=False)
+        trainer = learner_of("typiclust", steps).trainer
+        model = self_supervised(KEY, trainer.backbone, Pool(images), augment, trainer.config)
         plain, dark = (unit_norm(model(x).features) for x in (images, np.uint8(0.6 * images)))
         return np.mean((dark @ plain.T).argmax(1) == np.arange(64))
 

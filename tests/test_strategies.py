@@ -20,6 +20,7 @@ from campal_jax.methods import LEARNERS, SELECTORS, check_method
 from campal_jax.models import Backbone
 from campal_jax.runtime import keys, sharding
 from campal_jax.selectors.base import Random
+from campal_jax.selectors.typiclust import TypiClust
 from campal_jax.selectors.wrappers import Shortlist
 from tests import brute_force
 from tests.support import (
@@ -163,7 +164,7 @@ def test_never_queries_from_a_broken_model(method):
     except UserError as error:
         assert "NaN" in str(error)  # noqa: PT017
     else:
-        assert isinstance(method.selector, Random)
+        assert isinstance(method.selector, Random | TypiClust)  # They never ask the model.
         assert picks == pick(method)
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ml_collections import ConfigDict
 from tqdm.auto import tqdm
 
+from campal_jax.augment.views import Requests
 from campal_jax.config.recipes import to_settings
 from campal_jax.config.schema import Data, Settings
 from campal_jax.cycle import cycle, cycle_key
@@ -25,9 +26,11 @@ from campal_jax.experiments.store import Store, default_workdir, title, views_fi
 from campal_jax.learners.base import Learner
 from campal_jax.methods import build_learner, build_selector, check_method
 from campal_jax.models import natural_size
+from campal_jax.models.classifier import likeliest
 from campal_jax.models.feature_cache import FeatureCache
 from campal_jax.models.linear import for_embeddings
 from campal_jax.models.model_file import model_bytes
+from campal_jax.models.scan import Scanner
 from campal_jax.runtime import device, flops, hosts, keys, progress
 from campal_jax.selectors.base import Query, Selector
 from campal_jax.selectors.replay import Replay
@@ -185,7 +188,7 @@ class Experiment:
                     fit, query = cycle(cycle_key(root, number), trains, selector, pool, state, k)
                 with progress.phase("test"):
                     predicted, _ = fit.model.likeliest(test_images)
-                    fitted, _ = fit.model.likeliest(dataset.x_train[pool.labeled])
+                    fitted = _train_accuracy(fit, pool)
                 with progress.phase("save"):
                     model = dataclasses.replace(
                         fit.model, class_names=dataset.class_names, scale=dataset.scale
@@ -196,7 +199,7 @@ class Experiment:
             history.append(
                 {"cycle": number, "num_labeled": len(pool.labeled)}
                 | _accuracies(predicted, dataset.y_test, len(dataset.class_names))
-                | {"train_accuracy": float(np.mean(fitted == pool.labels))}
+                | {"train_accuracy": fitted}
                 | _choices(fit, query)
                 | _pseudo_label_metrics(fit, pool, dataset.y_train)
                 | {
@@ -243,6 +246,13 @@ def _accuracies(predicted: np.ndarray, labels: np.ndarray, num_classes: int) -> 
         "balanced_accuracy": float(np.mean(right[sizes > 0] / sizes[sizes > 0])),
         "class_recall": [float(x / n) if n else None for x, n in zip(right, sizes, strict=True)],
     }
+
+
+def _train_accuracy(fit: Fit, pool: Pool) -> float:
+    originals = Requests.grid(np.arange(len(pool.labeled)), 0, 0)
+    scanner = Scanner.of(fit.model, pool.images, pool.labeled)
+    classes, _ = scanner.each(likeliest, originals, on_done=lambda _: None)
+    return float(np.mean(classes == pool.labels))
 
 
 def _pseudo_label_metrics(fit: Fit, pool: Pool, truth: Indices) -> Metrics:

@@ -52,9 +52,10 @@ class TypiClust(WithoutViews):
         backbone, train = fit.model.backbone, fit.train
         if not backbone.is_pretrained:
             steps = math.ceil(self.effort * train.steps * train.batch_size / (2 * BATCH_SIZE))
+            train = dataclasses.replace(train, steps=steps)
             with progress.phase("helper_training"):
                 own = keys.derive(key, "simclr")
-                model = self_supervised(own, backbone, pool, fit.augment, steps, train.flip)
+                model = self_supervised(own, backbone, pool, fit.augment, train)
             fit = fit._replace(model=model)
         return super().select(key, pool, fit, k)
 

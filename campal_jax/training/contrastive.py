@@ -49,12 +49,15 @@ class Contrast(Objective):
 
 
 def self_supervised(
-    key: Key, backbone: Backbone, pool: Pool, augment: schema.Augment, steps: int, flip: bool
+    key: Key, backbone: Backbone, pool: Pool, augment: schema.Augment, train: schema.Train
 ) -> Classifier:
-    """A new net, trained on the pool's labeled and offered images. Its logits mean nothing."""
-    config = dataclasses.replace(
-        recipe().train, steps=steps, batch_size=BATCH_SIZE, shift=_SHIFT, flip=flip
-    )
+    """A new net, trained on the pool's labeled and offered images. Its logits mean nothing.
+
+    `train` gives the steps and the flips, and the optimiser unless that is a user's own.
+    """
+    base = recipe().train if ":" in train.optimizer else train
+    own: dict[str, Any] = {"batch_size": BATCH_SIZE, "shift": _SHIFT, "fresh_views": True}
+    config = dataclasses.replace(base, steps=train.steps, flip=train.flip, **own)
     unmixed = Augmenter(single=15, mixed=0, operators=Augmenter.from_settings(augment).operators)
     members = np.append(pool.labeled, pool.unlabeled)
     views = PoolViews(keys.derive(key, "views"), unmixed, pool.images, members)
