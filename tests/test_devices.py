@@ -31,7 +31,9 @@ def compute():
     later = {}
     for name in reversed(SELECTORS):
         # Gentle SGD, because Muon at full rate magnifies a difference in rounding.
-        gentle = {"train.steps": 5, "train.optimizer": "sgd", "train.learning_rate": 0.02}
+        # So do SimCLR and a generator that goes on between cycles, which get fewer steps.
+        steps = {"typiclust": 1, "bgadl": 2}.get(name, 5)
+        gentle = {"train.steps": steps, "train.optimizer": "sgd", "train.learning_rate": 0.02}
         method = Method.tiny({"strategy.name": name} | gentle)
         _, query = method.cycle(pool, 6)
         exact[name] = query.indices.tolist()
