@@ -266,7 +266,7 @@ def test_the_discriminator_separates_the_pools_unless_the_encoder_fights_it():
 
     low, high = logits(0)
     assert low.max() < 0 < high.min()
-    fought_low, fought_high = logits(1)
+    fought_low, fought_high = logits(ta_vaal.VAAL.adversary_weight)
     assert fought_high.mean() - fought_low.mean() < (high.mean() - low.mean()) / 4
 
 

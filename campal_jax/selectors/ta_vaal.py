@@ -16,7 +16,8 @@ from campal_jax.selectors.base import Scene
 from campal_jax.selectors.vaal import AnnotatedPool, Annotations, ByDiscriminator, Vaal
 from campal_jax.types import Images, Indices, Key
 
-VAAL = Vaal(image_latent=32)
+# The divergence is a sum over the code, and would drown an adversary that counts only once.
+VAAL = Vaal(image_latent=32, adversary_weight=32)
 
 
 @functools.cache

@@ -97,12 +97,10 @@ class Vaal:
         )
         loss = self.error_weight * squared_error(made, images / 255) + posterior.divergence()
         judged = _discriminate(stop_gradient(weights), posterior.mean, annotations)
-        aims = self.adversary_weight * jax.nn.softplus(judged)
+        loss += self.adversary_weight * jax.nn.softplus(judged)
         if self.class_latent:
             logits = named @ weights["classes"]
-            aims += self.class_weight * optax.softmax_cross_entropy(logits, annotations.classes)
-        # The divergence is a sum over the code, and would drown terms that count only once.
-        loss += shape[1] * aims
+            loss += self.class_weight * optax.softmax_cross_entropy(logits, annotations.classes)
         logits = _discriminate(weights, stop_gradient(posterior.mean), annotations)
         return (loss + optax.sigmoid_binary_cross_entropy(logits, annotations.state)).mean()
 
