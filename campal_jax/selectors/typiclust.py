@@ -33,7 +33,7 @@ def typiclust(key: Key, features: Points, num_labeled: int, k: int) -> Indices:
     return np.lexsort((-sizes[clusters], turns, sizes[clusters] <= SMALL))[:k]
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class TypiClust(WithoutViews):
     """Clusters self-supervised features, or those of a pretrained backbone or a user's model.
 

@@ -124,7 +124,7 @@ class Vaal:
             )
 
 
-@dataclasses.dataclass
+@dataclasses.dataclass(eq=False)
 class ByDiscriminator(WithoutViews):
     """Trains a `Vaal` of `width` on `effort` times as many images of each pool as the classifier.
 
