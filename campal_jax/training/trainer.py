@@ -141,7 +141,9 @@ class Trainer:
         )
         compiled = dataclasses.replace(self, config=any_length, cache=FeatureCache())
         trained, frozen = self.backbone.split(variables)
-        state = _initial_state(compiled, key, sample_of(examples.pool), trained, helpers, frozen)
+        state = _initial_state(compiled, key, sample_of(examples.pool), trained, frozen)
+        if jax.tree.leaves(helpers):  # Set here, so that going on compiles nothing new.
+            state = state._replace(weights=(state.weights[0], jax.tree.map(np.array, helpers)))
         state, advance = data_parallel.replicate(state), _advance(compiled)
         steps_key = jax.random.key_data(keys.derive(key, "steps"))
         shared = data_parallel.replicate((steps_key, np.int32(total), frozen))
@@ -262,14 +264,13 @@ def _steps_in_block(size: int, per_step: int) -> int:
 
 @functools.partial(jax.jit, static_argnums=0)
 def _initial_state(
-    trainer: Trainer, key: Key, sample: Images, variables: Any, helpers: Any, frozen: Any
+    trainer: Trainer, key: Key, sample: Images, variables: Any, frozen: Any
 ) -> _State:
     # Copies, because the steps reuse the state's buffers.
-    variables, helpers = jax.tree.map(jnp.copy, (variables, helpers))
+    variables = jax.tree.map(jnp.copy, variables)
     statistics = dict(variables or trainer.backbone.init(key, sample))
-    if not jax.tree.leaves(helpers):
-        net = Net(trainer.backbone, merged(frozen, statistics), key)
-        helpers = trainer.objective.init_helpers(keys.derive(key, "helpers"), net, sample)
+    net = Net(trainer.backbone, merged(frozen, statistics), key)
+    helpers = trainer.objective.init_helpers(keys.derive(key, "helpers"), net, sample)
     weights = statistics.pop("params"), helpers
     first, second = (rule.init(x) for rule, x in zip(trainer._rules(0.0, 1), weights, strict=True))
     return _State(jnp.int32(0), weights, (first, second), statistics, jnp.float32(0))
