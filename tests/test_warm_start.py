@@ -42,9 +42,9 @@ def test_a_selector_that_drops_the_state_does_not_end_it():
 def test_later_cycles_are_shorter_as_the_dry_run_says(npz, tmp_path, monkeypatch):
     fractions, fit = [], Trainer.fit
 
-    def spy(self, key, examples, fraction, start):
+    def spy(self, key, examples, fraction, *rest):
         fractions.append(fraction)
-        return fit(self, key, examples, 0, start)
+        return fit(self, key, examples, 0, *rest)
 
     monkeypatch.setattr(Trainer, "fit", spy)
     changes = WARM | {"train.steps": 2000, "learner.warm_fraction": 0.25}
