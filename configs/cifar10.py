@@ -21,7 +21,7 @@ def get_config() -> ConfigDict:
         "budget.cycles": 20,
         "budget.candidates": 15_000,
         "strategy.name": "coverage",
-        "augment.search": "repeats",
+        "augment.labeled_strengths": 2,
         "augment.search_samples": 512,
         "model.name": "mirror_net",
         "model.widths": (64, 128, 256),

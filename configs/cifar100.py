@@ -18,5 +18,6 @@ def get_config() -> ConfigDict:
         "budget.query": 500,
         "train.epochs": 8,
         "train.least_steps": 4000,
+        "train.head_rate": 1.0,  # With 100 classes, each row of the head gets less gradient.
     }
     return campal_jax.get_config("cifar10", changes)

@@ -21,7 +21,7 @@ def get_config() -> ConfigDict:
         "budget.candidates": 5000,
         # On held-out images, no aggregation of views chose better than the originals' margin.
         "augment.unlabeled_strengths": 0,
-        "augment.search": "repeats",
+        "augment.labeled_strengths": 2,
         "augment.search_samples": 512,
         "model.name": "mirror_net",
         "train.epochs": 3,

@@ -22,7 +22,6 @@ _SHARED = {
     "learner.warm_start": True,
     "augment.labeled_strengths": 3,
     "augment.unlabeled_strengths": 0,
-    "augment.search": "campal",
     "model.widths": (32, 64, 128),
     "train.epochs": 0,
     "train.least_steps": 0,

@@ -1,4 +1,4 @@
-"""Our recipe for SVHN: the fast net, views on both pools, and Margin with DENSITY.
+"""Our recipe for SVHN: the fast net, views in training, and Margin on the originals.
 
 python -m campal_jax.main --config=configs/svhn.py
 
@@ -18,14 +18,15 @@ def get_config() -> ConfigDict:
         "budget.query": 100,
         "budget.cycles": 20,
         "budget.candidates": 5000,
-        "augment.search": "repeats",
+        "augment.labeled_strengths": 1,
+        "augment.unlabeled_strengths": 0,
         "augment.search_samples": 512,
         # Digits come dark on light and light on dark, so every fifth operator is an inversion.
         "augment.operators": (*campal_jax.get_config().augment.operators, *["invert"] * 4),
         "train.shift": 0.1,
         "train.reflect": True,
         # No flips and no mirror net: a digit's mirror image is another sign, or none.
-        "train.epochs": 16,
-        "train.least_steps": 2000,
+        "train.epochs": 6,
+        "train.least_steps": 400,
     }
     return campal_jax.get_config("default", changes)

@@ -2,6 +2,7 @@
 
 import csv
 import dataclasses
+import re
 
 import numpy as np
 import pytest
@@ -115,7 +116,10 @@ def test_no_run_of_the_trial_is_mistaken_for_another():
 @pytest.mark.slow
 def test_the_trial_shrunk_judges_every_claim(npz, tmp_path):
     trial = call_file(f"{ROOT}/configs/sweeps/claims.py:cifar10", as_sweep)
-    shrunk = {key: x for key, x in TINY.items() if not key.endswith(("strengths", "cycles"))}
+    for config in trial.configs.values():  # Some runs differ in nothing but their budgets.
+        config.budget.initial //= 25
+        config.budget.query //= 25
+    shrunk = {k: x for k, x in TINY.items() if not re.match(r"budget|.*strengths", k)}
     shrunk |= {"data.path": npz, "model.name": "fast_net", "train.steps": 2}
     plan = dataclasses.replace(trial, seeds=(0, 1))
     campal_jax.sweep(plan, tmp_path / "trial", overrides=shrunk, verbose=False)

@@ -54,7 +54,8 @@ def test_its_labels_open_and_its_project_continues(stored, small_backbone, tmp_p
 
 
 def test_a_sweep_finds_its_released_runs_under_their_names():
-    assert folder_name(recipe("cifar10", {"seed": 1})) == "coverage_on_cifar10_04da67fe"
+    released = {"augment.search": "repeats", "augment.labeled_strengths": (1, 2, 3, 4)}
+    assert folder_name(recipe("cifar10", released | {"seed": 1})) == "coverage_on_cifar10_04da67fe"
 
 
 def test_a_released_run_of_photos_goes_on_as_it_began(npz, small_backbone, tmp_path):

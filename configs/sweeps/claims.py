@@ -37,7 +37,7 @@ CLAIMS = [
     Claim("Hausdorff beats the standard distance", "hausdorff", ["standard"], 79.84 - 79.71),
     Claim("Algorithm 1 beats random labels", "chamfer", ["random"]),
     Claim("Algorithm 1 beats our recipe", "chamfer", ["recipe"]),
-    Claim("Our recipe beats random labels", "recipe", ["repeats"]),
+    Claim("Our recipe beats random labels", "recipe", ["recipe_control"]),
 ]
 
 
@@ -49,7 +49,8 @@ def get_config(data_set: str = "") -> Sweep:
     repeats = random | {"augment.search": "repeats"}
     few = {"few": random, "few_repeats": repeats, "few_at_2": runs["fixed_2"]}
     runs |= {name: changes | once | {"budget.initial": 100} for name, changes in few.items()}
-    runs |= {"repeats": repeats, "recipe": {}, "random": random}
+    runs["recipe_control"] = {"strategy.name": "random", "budget.initial": 800} | once
+    runs |= {"recipe": {}, "repeats": repeats, "random": random}
     selectors = {name: method(name, unlabeled=0) for name in ("margin", "badge")}
     selectors |= {name: method("margin", name) for name in ("density", "min", "sum", "max")}
     selectors["density_at_2"] = method("margin", "density", unlabeled=2)

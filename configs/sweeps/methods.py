@@ -16,8 +16,6 @@ def get_config(protocol: str = "ours") -> Sweep:
         "campal_margin": method("margin", "density"),
         "campal_badge": method("badge", "chamfer"),
         "plain_augmentation": method("entropy", "max", unlabeled=2),
+        "randaugment": method("entropy", "density") | {"augment.search": "randaugment"},
     }
-    if protocol.startswith("ours"):  # This compares selectors, so all train as our recipes do.
-        variants = {name: x | {"augment.search": "repeats"} for name, x in variants.items()}
-    variants["randaugment"] = method("entropy", "density") | {"augment.search": "randaugment"}
     return with_controls(protocol, variants, ("fashion_mnist",))
