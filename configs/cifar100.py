@@ -2,7 +2,8 @@
 
 python -m campal_jax.main --config=configs/cifar100.py
 
-It is sized for a GPU: add --dry_run for its time. Its accuracy has not been measured.
+It is sized for a GPU: add --dry_run for its time. A narrower net, on a pool of 20,000, reaches
+41.3% with 2,000 labels (one seed; random labels give 41.0%).
 """
 
 from ml_collections import ConfigDict

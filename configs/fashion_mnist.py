@@ -2,8 +2,8 @@
 
 python -m campal_jax.main --config=configs/fashion_mnist.py
 
-With queries of 250, it reaches 91.1% with 2,000 labels (three seeds; random labels give 89.2%), in
-about 16 minutes on one core.
+With queries of 250 and the repeats rule for its strength, it reaches 91.1% with 2,000 labels (three
+seeds; random labels give 89.2%), in about 16 minutes on one core.
 """
 
 from ml_collections import ConfigDict
